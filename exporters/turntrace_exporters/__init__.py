@@ -1,15 +1,20 @@
-"""The local exporters, for set-up by hand on your own tracer provider."""
+"""The exporters, for set-up by hand on your own tracer provider."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from turntrace_exporters.call_exporter import CallExporter
+    from turntrace_exporters.otlp.processor import OTLPExporter
     from turntrace_exporters.turn_exporter import TurnExporter
 
-__all__ = ["CallExporter", "TurnExporter"]
+__all__ = ["CallExporter", "OTLPExporter", "TurnExporter"]
 
-_MODULES = {"CallExporter": "call_exporter", "TurnExporter": "turn_exporter"}
+_MODULES = {
+    "CallExporter": "call_exporter",
+    "OTLPExporter": "otlp.processor",
+    "TurnExporter": "turn_exporter",
+}
 
 
 def __getattr__(name: str) -> Any:

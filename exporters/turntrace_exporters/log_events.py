@@ -5,7 +5,7 @@ from opentelemetry import trace
 from turntrace_core import codec, content, names, settings
 from turntrace_core.calls import Call
 from turntrace_core.spans import Traced
-from turntrace_exporters.otlp_link import import_otel
+from turntrace_exporters.otlp.link import import_otel
 
 EVENT = "gen_ai.client.inference.operation.details"
 

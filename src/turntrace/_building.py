@@ -14,9 +14,9 @@ from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 from turntrace._sdk import HashedResource, OwnIds
 from turntrace_core import process
 from turntrace_core.guard import warn_once
-from turntrace_exporters import otlp_targets
-from turntrace_exporters.otlp import OTLPProcessor
-from turntrace_exporters.otlp_targets import Signal, Target, variable
+from turntrace_exporters.otlp import targets
+from turntrace_exporters.otlp.processor import OTLPProcessor
+from turntrace_exporters.otlp.targets import Signal, Target, variable
 
 Wanted = dict[str, str | None]
 
@@ -47,7 +47,7 @@ def _others(signal: Signal, wanted: Wanted) -> Iterator[Any]:
 
 def otlp_target(signal: Signal, wanted: Wanted) -> Target | None:
     try:
-        return otlp_targets.resolve(signal, protocol=wanted["otlp"]) if "otlp" in wanted else None
+        return targets.resolve(signal, protocol=wanted["otlp"]) if "otlp" in wanted else None
     except ValueError as error:
         warn_once(str(error), f"nothing is sent over OTLP: {error}")
         return None
@@ -82,7 +82,7 @@ def metrics(wanted: Wanted) -> None:
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 
-    from turntrace_exporters import otlp_metrics
+    from turntrace_exporters.otlp.metrics import QueuedExporter, look_after
 
     if isinstance(api.get_meter_provider(), MeterProvider):
         return
@@ -91,22 +91,23 @@ def metrics(wanted: Wanted) -> None:
         for each in _others("metrics", wanted)
     ]
     if target := otlp_target("metrics", wanted):
-        readers.append(PeriodicExportingMetricReader(otlp_metrics.QueuedExporter(target)))
+        readers.append(PeriodicExportingMetricReader(QueuedExporter(target)))
     provider = MeterProvider(readers, _resource())
-    otlp_metrics.look_after(provider)
+    look_after(provider)
     api.set_meter_provider(provider)
 
 
 def logs(wanted: Wanted) -> None:
-    from turntrace_exporters import log_events, otlp_logs
+    from turntrace_exporters import log_events
+    from turntrace_exporters.otlp.logs import export, processor, sdk
 
-    if isinstance(log_events.api.get_logger_provider(), otlp_logs.sdk.LoggerProvider):
+    if isinstance(log_events.api.get_logger_provider(), sdk.LoggerProvider):
         return
-    provider = otlp_logs.sdk.LoggerProvider(resource=_resource())
+    provider = sdk.LoggerProvider(resource=_resource())
     if target := otlp_target("logs", wanted):
-        provider.add_log_record_processor(otlp_logs.processor(target))
+        provider.add_log_record_processor(processor(target))
     for exporter in _others("logs", wanted):
-        provider.add_log_record_processor(otlp_logs.export.BatchLogRecordProcessor(exporter))
+        provider.add_log_record_processor(export.BatchLogRecordProcessor(exporter))
     log_events.api.set_logger_provider(provider)
 
 

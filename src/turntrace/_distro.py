@@ -16,17 +16,19 @@ from turntrace._building import otlp_target
 from turntrace._sdk import HashedResource, OwnIds
 from turntrace_core import settings
 from turntrace_core.guard import guarded
-from turntrace_exporters import log_events, otlp_logs, otlp_metrics, otlp_targets
+from turntrace_exporters import log_events
 from turntrace_exporters.metrics import readers_of
-from turntrace_exporters.otlp import OTLPExporter, OTLPProcessor
-from turntrace_exporters.otlp_targets import GRPC, HTTP, HTTP_PORT, Signal, Target, exporters, is_named
+from turntrace_exporters.otlp import logs, targets
+from turntrace_exporters.otlp.metrics import QueuedExporter, look_after
+from turntrace_exporters.otlp.processor import OTLPExporter, OTLPProcessor
+from turntrace_exporters.otlp.targets import GRPC, HTTP, HTTP_PORT, Signal, Target, exporters, is_named
 
 
 @cache
 def take_over() -> None:
     """A vendor's configurator may have given its exporters arguments, so they are left as they are."""
     stock = sys.modules["opentelemetry.distro"].OpenTelemetryConfigurator
-    if stock._instance is not None and not otlp_targets.variable("OTEL_CONFIG_FILE"):
+    if stock._instance is not None and not targets.variable("OTEL_CONFIG_FILE"):
         _traces(trace.get_tracer_provider())
         _metrics(metrics.get_meter_provider())
         _logs(log_events.api.get_logger_provider())
@@ -37,7 +39,7 @@ def _target(signal: Signal) -> Target | None:
     wanted = exporters(signal, by_default=False)
     target = otlp_target(signal, wanted)
     if target and target.protocol == GRPC and not wanted["otlp"] and urlsplit(target.url).port == HTTP_PORT:
-        return otlp_targets.resolve(signal, protocol=HTTP)
+        return targets.resolve(signal, protocol=HTTP)
     return target
 
 
@@ -68,7 +70,7 @@ def _traces(provider: Any) -> None:
     active = provider._active_span_processor
     before, active._span_processors = active._span_processors, _without_otlp(active._span_processors)
     if before != active._span_processors and (target := _target("traces")):
-        defaulted = otlp_targets.variable("OTEL_TRACES_EXPORTER") == "otlp" and not is_named("traces")
+        defaulted = targets.variable("OTEL_TRACES_EXPORTER") == "otlp" and not is_named("traces")
         provider.add_span_processor(OTLPProcessor(target, optional=defaulted))
 
 
@@ -78,9 +80,9 @@ def _metrics(provider: Any) -> None:
     for reader in readers_of(provider):
         stock: Any = getattr(reader, "_exporter", None)
         if _is_otlp(stock) and (target := _target("metrics")):
-            reader._exporter = otlp_metrics.QueuedExporter(target, optional=True, like=stock)
+            reader._exporter = QueuedExporter(target, optional=True, like=stock)
             stock.shutdown()
-            otlp_metrics.look_after(provider)
+            look_after(provider)
 
 
 @guarded
@@ -91,4 +93,4 @@ def _logs(provider: Any) -> None:
     active._log_record_processors = _without_otlp(before)
     if before != active._log_record_processors and (target := _target("logs")):
         asked = settings.current.capture_content.event and is_named("logs")
-        provider.add_log_record_processor(otlp_logs.processor(target, optional=not asked))
+        provider.add_log_record_processor(logs.processor(target, optional=not asked))

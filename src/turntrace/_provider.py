@@ -10,7 +10,7 @@ from opentelemetry.trace import ProxyTracerProvider, TracerProvider
 
 from turntrace_core import settings, spans
 from turntrace_core.guard import guarded
-from turntrace_exporters.otlp_targets import Signal, exporters, is_named, variable
+from turntrace_exporters.otlp.targets import Signal, exporters, is_named, variable
 
 Observer = Callable[[spans.Traced], None]
 

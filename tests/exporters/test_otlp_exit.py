@@ -62,7 +62,7 @@ def test_sigterm_sends_finished_and_open_spans_and_still_kills(protocol, distro,
 def test_sigterm_that_interrupts_the_holder_of_our_locks(tmp_path):
     text = """
     from turntrace_core import process
-    from turntrace_exporters.otlp_outbox import outboxes
+    from turntrace_exporters.otlp.outbox import outboxes
     many(1); turntrace.flush()
     with turntrace.turn("hi"):
         ask("hi")

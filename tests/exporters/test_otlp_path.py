@@ -17,8 +17,10 @@ import turntrace
 from tests.support.collector import PROTOCOLS, Collector, attributes, closed_port
 from tests.support.recording import logged, run
 from tests.support.server import failure
-from turntrace_exporters import otlp, otlp_outbox, otlp_spans
-from turntrace_exporters.otlp_targets import resolve
+from turntrace_exporters import OTLPExporter
+from turntrace_exporters.otlp import fitting, outbox
+from turntrace_exporters.otlp.processor import probe
+from turntrace_exporters.otlp.targets import resolve
 
 ENDPOINT, PROTOCOL = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_PROTOCOL"
 
@@ -31,7 +33,7 @@ def connect(monkeypatch):
 
     def connect(url, protocol=None):
         providers.append(provider := TracerProvider(shutdown_on_exit=False))
-        provider.add_span_processor(SimpleSpanProcessor(exporter := otlp.OTLPExporter(url, protocol)))
+        provider.add_span_processor(SimpleSpanProcessor(exporter := OTLPExporter(url, protocol)))
         provider.force_flush = lambda: exporter.force_flush(120_000)
         return provider
 
@@ -210,7 +212,7 @@ _values = st.recursive(
 @given(st.dictionaries(st.text(min_size=1), _values, max_size=5))
 def test_a_span_on_the_wire_is_at_most_twice_its_size(given_attributes):
     span = ReadableSpan("name", SpanContext(1, 1, False), None, Resource({}), given_attributes)
-    same, size = otlp_spans.outgoing(span)
+    same, size = fitting.outgoing(span)
     assert same is span and encode_spans([span]).ByteSize() <= 2 * size
 
 
@@ -224,7 +226,7 @@ def test_equal_values_of_different_types_keep_their_types(connect, collector):
 
 
 def test_spans_wait_for_a_collector_that_is_down_up_to_the_bound(connect, caplog, monkeypatch):
-    monkeypatch.setattr(otlp_outbox, "MAX_QUEUE_BYTES", 1_050_000)
+    monkeypatch.setattr(outbox, "MAX_QUEUE_BYTES", 1_050_000)
     with closed_port() as port:
         emit(provider := connect(f"http://127.0.0.1:{port}"), 25, text="x" * 100_000)
         assert not provider.force_flush()
@@ -303,18 +305,18 @@ def test_endpoints_as_users_type_them(env, signal, protocol, url, monkeypatch):
 )
 def test_a_bad_endpoint_is_named_but_not_quoted(endpoint, monkeypatch):
     monkeypatch.setenv(ENDPOINT, endpoint)
-    assert otlp.probe() == ("an invalid endpoint", f"{ENDPOINT} must be a URL such as http://localhost:4318")
+    assert probe() == ("an invalid endpoint", f"{ENDPOINT} must be a URL such as http://localhost:4318")
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_probe(protocol, monkeypatch):
-    assert otlp.probe() == (None, None)
+    assert probe() == (None, None)
     monkeypatch.setenv(PROTOCOL, protocol)
     with Collector(protocol) as good, Collector(protocol, signals=["logs"]) as wrong, closed_port() as port:
         found = []
         for url in (good.url, wrong.url, f"http://me:MARKER@127.0.0.1:{port}?key=MARKER"):
             monkeypatch.setenv(ENDPOINT, url)
-            found.append(otlp.probe())
+            found.append(probe())
     assert found[0][0].startswith(good.url) and found[0][1] is None and good.spans == []
     assert ("UNIMPLEMENTED" if protocol == "grpc" else "404") in found[1][1]
     assert found[2][1] == "nothing listens there" and "MARKER" not in str(found)

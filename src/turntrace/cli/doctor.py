@@ -180,9 +180,9 @@ def _pause() -> Iterator[Check]:
 
 
 def _collector() -> Check:
-    from turntrace_exporters import otlp
+    from turntrace_exporters.otlp.processor import probe
 
-    target, problem = otlp.probe()
+    target, problem = probe()
     if target is None:
         return Check("collector", "off", "none; set OTEL_EXPORTER_OTLP_ENDPOINT to send spans too")
     return (

@@ -51,10 +51,10 @@ def _model(context: click.Context, parameter: click.Parameter, name: str | None)
 def _collector(context: click.Context, parameter: click.Parameter, url: str | None) -> str | None:
     if url is None:
         return None
-    from turntrace_exporters import otlp_targets
+    from turntrace_exporters.otlp import targets
 
     try:
-        otlp_targets.resolve("traces", url)
+        targets.resolve("traces", url)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
     return url

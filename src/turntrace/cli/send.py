@@ -11,9 +11,9 @@ import click
 from turntrace.cli import options, terminal
 from turntrace_core import settings
 from turntrace_core.references import HookNotFoundError, Reference
-from turntrace_exporters import otlp_targets
 from turntrace_exporters.index import EVERYTHING, Filter, Run
-from turntrace_exporters.otlp_targets import GRPC, HTTP, Target
+from turntrace_exporters.otlp import targets
+from turntrace_exporters.otlp.targets import GRPC, HTTP, Target
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
@@ -45,21 +45,22 @@ def _load(redact: object) -> None:
 
 def _send(runs: Iterable[Run], target: Target, resource: "Resource") -> tuple[dict[str, str], int]:
     """The trace id of each turn that was sent, by run id; and the number of spans."""
-    from turntrace_exporters import otlp_link, otlp_spans
+    from turntrace_exporters.otlp import fitting
+    from turntrace_exporters.otlp.link import DOWN, Link, batches
     from turntrace_exporters.replay import Replay
 
-    link, traces, sent = otlp_link.Link(target), {}, 0
+    link, traces, sent = Link(target), {}, 0
 
     def spans() -> Iterable[tuple[object, int]]:
         for run in runs:
             replay = Replay(run.run_id, run.record, resource)
             for span in replay.spans():
                 traces[run.run_id] = f"{replay.trace_id:032x}"
-                yield otlp_spans.outgoing(span)
+                yield fitting.outgoing(span)
 
     try:
-        for batch, _ in otlp_link.batches(spans()):
-            if problem := otlp_link.DOWN if link.is_down() else link.send(batch):
+        for batch, _ in batches(spans()):
+            if problem := DOWN if link.is_down() else link.send(batch):
                 done = f" {terminal.plural(sent, 'span')} had been accepted." if sent else ""
                 raise terminal.Failure(f"Could not send to {target}: {problem.rstrip('.')}.{done}")
             sent += len(batch)
@@ -109,7 +110,7 @@ def command(
     if run_ids and only != EVERYTHING:
         raise click.UsageError("--run names the turns, so it goes with no filter.")
     try:
-        target = otlp_targets.resolve("traces", endpoint, protocol)
+        target = targets.resolve("traces", endpoint, protocol)
     except ValueError as error:
         raise click.UsageError(f"{error}.".replace("the endpoint", "--otlp")) from None
     settings.configure(capture_content="SPAN_ONLY" if content else None)

@@ -7,10 +7,11 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricExporter, MetricExportResult, MetricsData
 
 from turntrace_core import process
-from turntrace_exporters import metrics, otlp_exit
-from turntrace_exporters.otlp_link import stock_exporter
-from turntrace_exporters.otlp_outbox import Outbox
-from turntrace_exporters.otlp_targets import Target
+from turntrace_exporters.metrics import readers_of
+from turntrace_exporters.otlp import leaving
+from turntrace_exporters.otlp.link import stock_exporter
+from turntrace_exporters.otlp.outbox import Outbox
+from turntrace_exporters.otlp.targets import Target
 
 _POINT_BYTES = 2000
 
@@ -25,7 +26,7 @@ class QueuedExporter(MetricExporter):
         self._outbox = Outbox(target, optional)
         self._outbox.start()
         process.in_forked_child(self._outbox.start)
-        otlp_exit.watch_sigterm()
+        leaving.watch_sigterm()
 
     def export(
         self, metrics_data: MetricsData, timeout_millis: float = 10_000, **_: Any
@@ -54,7 +55,7 @@ def look_after(provider: MeterProvider) -> None:
             storage._instrument_view_instrument_matches.clear()
 
     process.in_forked_child(forget_the_parents)
-    readers: Sequence[Any] = metrics.readers_of(provider)
-    otlp_exit.collectors += [
+    readers: Sequence[Any] = readers_of(provider)
+    leaving.collectors += [
         each.collect for each in readers if isinstance(getattr(each, "_exporter", None), QueuedExporter)
     ]

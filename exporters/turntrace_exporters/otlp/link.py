@@ -14,7 +14,7 @@ from typing import Any
 from opentelemetry import context
 
 from turntrace_core import failures, names, process
-from turntrace_exporters.otlp_targets import GRPC, Target
+from turntrace_exporters.otlp.targets import GRPC, Target
 
 DOWN = "nothing listens there"
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from turntrace_core import process
 from turntrace_core.guard import guarded, logger, warn_once
-from turntrace_exporters.otlp_link import BATCH_LENGTH, DOWN, MAX_BATCH_BYTES, Link, batches
-from turntrace_exporters.otlp_targets import Target, variable
+from turntrace_exporters.otlp.link import BATCH_LENGTH, DOWN, MAX_BATCH_BYTES, Link, batches
+from turntrace_exporters.otlp.targets import Target, variable
 
 MAX_QUEUE_BYTES = 64 * 2**20
 PATIENCE_S = 1.9

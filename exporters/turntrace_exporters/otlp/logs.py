@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from turntrace_exporters import otlp_exit
-from turntrace_exporters.otlp_link import import_otel
-from turntrace_exporters.otlp_outbox import Outbox
-from turntrace_exporters.otlp_spans import ITEM_BYTES, size_of
-from turntrace_exporters.otlp_targets import Target
+from turntrace_exporters.otlp import leaving
+from turntrace_exporters.otlp.fitting import ITEM_BYTES, size_of
+from turntrace_exporters.otlp.link import import_otel
+from turntrace_exporters.otlp.outbox import Outbox
+from turntrace_exporters.otlp.targets import Target
 
 sdk = import_otel("opentelemetry.sdk.logs")
 export = import_otel("opentelemetry.sdk.logs.export")
@@ -34,5 +34,5 @@ class _Queue:
 
 
 def processor(target: Target, optional: bool = False) -> Any:
-    otlp_exit.watch_sigterm()
+    leaving.watch_sigterm()
     return _Processor(_Queue(Outbox(target, optional)))

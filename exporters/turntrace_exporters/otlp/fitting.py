@@ -10,7 +10,7 @@ from opentelemetry.trace import Link, Status
 
 from turntrace_core import codec, content, failures, names, settings
 from turntrace_core.records import Json
-from turntrace_exporters.otlp_link import MAX_BATCH_BYTES
+from turntrace_exporters.otlp.link import MAX_BATCH_BYTES
 
 MAX_SPAN_BYTES = 4_000_000
 ITEM_BYTES = 1000

@@ -7,10 +7,10 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from turntrace_core.guard import guarded
-from turntrace_exporters import otlp_exit, otlp_spans, otlp_targets
-from turntrace_exporters.otlp_link import DOWN, Link
-from turntrace_exporters.otlp_outbox import Outbox
-from turntrace_exporters.otlp_targets import Target
+from turntrace_exporters.otlp import fitting, leaving, targets
+from turntrace_exporters.otlp.link import DOWN, Link
+from turntrace_exporters.otlp.outbox import Outbox
+from turntrace_exporters.otlp.targets import Target
 
 PROBE_S = 3.0
 
@@ -20,7 +20,7 @@ class OTLPProcessor(SpanProcessor):
 
     def __init__(self, target: Target, optional: bool = False) -> None:
         self._outbox = Outbox(target, optional)
-        otlp_exit.watch_sigterm()
+        leaving.watch_sigterm()
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if not self._outbox.started:
@@ -29,7 +29,7 @@ class OTLPProcessor(SpanProcessor):
     @guarded
     def on_end(self, span: ReadableSpan) -> None:
         if span.context.trace_flags.sampled:
-            self._outbox.add(*otlp_spans.outgoing(span))
+            self._outbox.add(*fitting.outgoing(span))
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         return self._outbox.flush(timeout_millis / 1000)
@@ -45,7 +45,7 @@ class OTLPExporter(SpanExporter):
     """
 
     def __init__(self, endpoint: str | None = None, protocol: str | None = None) -> None:
-        self._processor = OTLPProcessor(otlp_targets.resolve("traces", endpoint, protocol))
+        self._processor = OTLPProcessor(targets.resolve("traces", endpoint, protocol))
         self._processor._outbox.start()
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
@@ -62,11 +62,11 @@ class OTLPExporter(SpanExporter):
 
 def probe() -> tuple[str | None, str | None]:
     """Where the variables send spans, if anywhere, and the problem, if it does not accept an empty request."""
-    exporters = otlp_targets.exporters("traces", otlp_targets.is_named("traces"))
+    exporters = targets.exporters("traces", targets.is_named("traces"))
     if "otlp" not in exporters:
         return None, None
     try:
-        target = otlp_targets.resolve("traces", protocol=exporters["otlp"])
+        target = targets.resolve("traces", protocol=exporters["otlp"])
     except ValueError as error:
         return "an invalid endpoint", str(error)
     link = Link(target, PROBE_S)

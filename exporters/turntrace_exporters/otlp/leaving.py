@@ -18,8 +18,8 @@ from turntrace_core import names, process, turns
 from turntrace_core.guard import guarded
 from turntrace_core.records import Json
 from turntrace_core.spans import Traced
-from turntrace_exporters import otlp_outbox, otlp_spans
-from turntrace_exporters.otlp_outbox import outboxes
+from turntrace_exporters.otlp import fitting, outbox
+from turntrace_exporters.otlp.outbox import outboxes
 
 COLLECT_S = 1.0
 _WAKINGS = 20
@@ -47,7 +47,7 @@ def _at_exit() -> None:
         _put_off = None
     for number in arrived:
         _on_sigterm(number, None)
-    otlp_outbox.send_before_leaving(outboxes)
+    outbox.send_before_leaving(outboxes)
 
 
 def _unfinished() -> Iterator[tuple[Traced, Json]]:
@@ -68,10 +68,10 @@ def _queue_unfinished() -> None:
         span = traced.span
         if isinstance(span, ReadableSpan) and span.end_time is None and span.context.trace_flags.sampled:
             attributes = {**traced.attributes, **more, names.ERROR_TYPE: "interrupted"}
-            copy = otlp_spans.changed(span, attributes, (), Status(StatusCode.ERROR), time_ns(), links=())
+            copy = fitting.changed(span, attributes, (), Status(StatusCode.ERROR), time_ns(), links=())
             for box in outboxes:
                 if box.target.signal == "traces":
-                    box.add(*otlp_spans.outgoing(copy))
+                    box.add(*fitting.outgoing(copy))
 
 
 def _start_sending() -> None:
@@ -87,7 +87,7 @@ def _send_in_time() -> None:
         with suppress(RuntimeError):
             (thread := threading.Thread(target=_collect, daemon=True)).start()
             thread.join(COLLECT_S)
-    otlp_outbox.send_before_leaving(outboxes, otlp_outbox.PATIENCE_S - (time_ns() - began) / 1e9)
+    outbox.send_before_leaving(outboxes, outbox.PATIENCE_S - (time_ns() - began) / 1e9)
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:
