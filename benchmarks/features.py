@@ -27,7 +27,7 @@ def _options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
-    parser.add_argument("-r", "--rounds", type=int, default=5)
+    parser.add_argument("-r", "--rounds", type=int, default=3, help="slow cases take fewer")
     parser.add_argument("--scale", type=float, default=1.0, help="of batches and large inputs")
     parser.add_argument("--profile", action="store_true", help="also profile turntrace's worker")
     options = parser.parse_args()
@@ -55,7 +55,7 @@ def _measure(
             logged.append(_bytes_in(scratch / name) - before)
         return seconds / size
 
-    seconds = rounds.added(rounds.take_turns(workers, options.rounds, measure))
+    seconds = rounds.added(rounds.take_turns(workers, min(options.rounds, CASES[name].rounds), measure))
     if not all(logged):
         sys.exit(f"turntrace wrote no record in the case {name}.")
     if options.profile:

@@ -3,16 +3,21 @@
 import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
+from typing import Any
 
 from harness import timing
-from harness.feature_cases import CASES, Batch
+from harness.feature_batch import Batch
+from harness.feature_cases import CASES
+
+
+def _unchanged(function: Any = None, **options: Any) -> Any:
+    return function or _unchanged
+
 
 _BARE = SimpleNamespace(
-    tool=lambda function: function,
-    endpoint=lambda function: function,
-    turn=nullcontext,
-    log=lambda value: None,
-    instrument=lambda **settings: None,
+    __name__="bare",
+    **dict.fromkeys(("tool", "step", "llm", "endpoint"), _unchanged),
+    **dict.fromkeys(("turn", "conversation", "log", "instrument"), lambda *args, **options: nullcontext()),
 )
 
 
