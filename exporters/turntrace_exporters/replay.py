@@ -27,8 +27,8 @@ from turntrace_core.records import (
     ToolCall,
     ToolResult,
 )
-from turntrace_exporters.reader_content import ModelCall, model_calls
-from turntrace_exporters.reader_outline import seconds
+from turntrace_exporters.reader.outline import seconds
+from turntrace_exporters.reader.prompts import ModelCall, model_calls
 
 REPLAYED = "turntrace.replayed"
 MADE_UP_S = 0.001

@@ -9,10 +9,11 @@ import msgspec
 
 from turntrace_core import codec, settings
 from turntrace_core.records import Json
-from turntrace_exporters import files, local, reader, reader_content, reader_output, writer
+from turntrace_exporters import files, local, writer
 from turntrace_exporters.index import Index
-from turntrace_exporters.reader_files import OWN_NAME, Position, Problem
-from turntrace_exporters.reader_outline import whole
+from turntrace_exporters.reader import blobs, output, scan
+from turntrace_exporters.reader.outline import whole
+from turntrace_exporters.reader.sources import OWN_NAME, Position, Problem
 
 StrPath = str | os.PathLike[str]
 
@@ -48,8 +49,8 @@ def export_traces(path: StrPath) -> None:
     if OWN_NAME.fullmatch(target.name):
         raise ValueError(f"cannot export to {path}: it is a file of the log itself")
     target.parent.mkdir(parents=True, exist_ok=True)
-    with _alone(target), reader_output.replacing(target) as file:
-        reader_output.write_json(file, _exported(target), array=target.suffix.lower() == ".json")
+    with _alone(target), output.replacing(target) as file:
+        output.write_json(file, _exported(target), array=target.suffix.lower() == ".json")
 
 
 @contextmanager
@@ -73,12 +74,12 @@ def _exported(target: Path) -> Iterator[bytes]:
         raise ValueError(f"cannot export to {target}, since some of what it holds would be lost: {problem}")
 
     own = {turn_id for turn_id, _ in _own_turns()}
-    for (_, _, data), run_id, _, _ in reader.outlines(target, Position(), refuse) if target.exists() else ():
+    for (_, _, data), run_id, _, _ in scan.outlines(target, Position(), refuse) if target.exists() else ():
         if run_id not in own:
             yield data.replace(b"\n", b"").replace(b"\r", b"")
     folders = list(dict.fromkeys([*local.folders(), *(file.parent for file in writer.written)]))
     for _, line in _own_turns():
-        yield reader_content.standing_alone(line, folders)
+        yield blobs.standing_alone(line, folders)
 
 
 def read(path: StrPath | None = None) -> Iterator[Json]:
@@ -86,7 +87,7 @@ def read(path: StrPath | None = None) -> Iterator[Json]:
 
     A broken line is skipped with a warning. One of a newer format, or past a limit, raises `ValueError`.
     """
-    return reader.records(_logs(path)[0])
+    return scan.records(_logs(path)[0])
 
 
 def get_run(run_id: str, path: StrPath | None = None) -> Json | None:
@@ -115,4 +116,4 @@ def get_run(run_id: str, path: StrPath | None = None) -> Json | None:
 def _logs(path: StrPath | None) -> list[Path]:
     if path is not None:
         return [Path(path).expanduser().resolve()]
-    return local.folders() or [settings.current.trace_dir or reader.default_log()]
+    return local.folders() or [settings.current.trace_dir or scan.default_log()]

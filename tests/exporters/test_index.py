@@ -14,8 +14,9 @@ import pytest
 import turntrace
 from tests.support import logs, recording
 from tests.support.logs import NOON, call, tool, turn
-from turntrace_exporters import files, index_store, reader
-from turntrace_exporters.index import Filter, Index, Totals
+from turntrace_exporters import files
+from turntrace_exporters.index import Filter, Index, Totals, store
+from turntrace_exporters.reader import scan
 
 LOG = Path("log")
 FILE = LOG / "turns-20270101-000000-1-a.jsonl"
@@ -144,8 +145,8 @@ def test_the_index_is_private_and_holds_no_content(index):
 def test_only_what_was_appended_is_read(index, monkeypatch):
     version, mark, size, starts = index.version(), index.mark(), FILE.stat().st_size, []
     assert index.version() == version
-    real = reader.values
-    monkeypatch.setattr(reader, "values", lambda path, at: (starts.append(at.offset), real(path, at))[1])
+    real = scan.values
+    monkeypatch.setattr(scan, "values", lambda path, at: (starts.append(at.offset), real(path, at))[1])
     logs.write(FILE, turn(5))
     assert index.version() != version
     runs, mark = Index(LOG).runs_since(mark)
@@ -237,13 +238,13 @@ def test_a_read_only_folder_and_a_single_file_get_a_temporary_index(index, monke
 
     with Index(FILE) as single:
         assert numbers(single) == [1, 2, 4, 3]
-    monkeypatch.setattr(index_store.files, "open_private", refuse)
+    monkeypatch.setattr(store.files, "open_private", refuse)
     assert numbers(index) == [1, 2, 4, 3]
     assert list(LOG.iterdir()) == [FILE]
 
 
 def test_a_reader_that_is_stuck_does_not_hold_up_the_others(index, monkeypatch):
-    monkeypatch.setattr(index_store, "MAX_WAIT_S", 0)
+    monkeypatch.setattr(store, "MAX_WAIT_S", 0)
     index.mark()
     with closing(sqlite3.connect(DATABASE)) as stuck:
         stuck.execute("BEGIN EXCLUSIVE")

@@ -8,7 +8,7 @@ import pytest
 from tests.support.collector import PROTOCOLS, Collector, closed_port
 from tests.support.exporting import CONTENT, program, with_distro
 from tests.support.recording import logged, run, start
-from turntrace_exporters import reader
+from turntrace_exporters.reader import scan
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and fork")
 
@@ -55,7 +55,7 @@ def test_sigterm_sends_finished_and_open_spans_and_still_kills(protocol, distro,
         *["interrupted"] * 2,
     ]
     assert root.failed and root.attributes["turntrace.turn.input_tokens"] == 80
-    found = reader.records(tmp_path / "interaction_traces")
+    found = scan.records(tmp_path / "interaction_traces")
     assert sorted(record["metadata"]["status"] for record in found) == ["interrupted", "ok"]
 
 

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 import turntrace
 from tests.support import logs
-from turntrace_exporters import reader, reader_files
 from turntrace_exporters.index import Index
-from turntrace_exporters.reader_content import blob_path, model_calls, with_blobs
+from turntrace_exporters.reader import scan, sources
+from turntrace_exporters.reader.blobs import blob_path, with_blobs
+from turntrace_exporters.reader.prompts import model_calls
 
 RECORDS = [logs.turn(1, question='Zürich "東京" \\ }]\n\u2028'), logs.turn(2), logs.turn(3)]
 LINES = logs.lines(*RECORDS)
@@ -37,7 +38,7 @@ def read(data, name="log.jsonl"):
     """The stream and the index must agree on the records, and on what they leave out."""
     path, problems = Path(name), []
     path.write_bytes(data)
-    records = list(reader.records(path, problems.append))
+    records = list(scan.records(path, problems.append))
     with Index(path) as index:
         assert sorted(map(str, records)) == sorted(str(run.record) for run in index.runs())
         assert sorted(map(str, index.problems()[0])) == sorted(map(str, problems))
@@ -61,8 +62,8 @@ def test_an_array_reads_the_same_wherever_its_blocks_end(tmp_path_factory, texts
     path = tmp_path_factory.getbasetemp() / "blocks.json"
     path.write_bytes(json.dumps(records, indent=indent, ensure_ascii=False).encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reader_files, "_BLOCK", block + 1)
-        assert list(reader.records(path, pytest.fail)) == records
+        patch.setattr(sources, "_BLOCK", block + 1)
+        assert list(scan.records(path, pytest.fail)) == records
 
 
 @pytest.mark.parametrize(
@@ -136,7 +137,7 @@ def nested(depth):
 )
 @pytest.mark.parametrize("as_array", [False, True])
 def test_a_line_past_a_limit_is_refused(line, cause, as_array, monkeypatch):
-    monkeypatch.setattr(reader_files, "MAX_LINE_BYTES", 2_000_000)
+    monkeypatch.setattr(sources, "MAX_LINE_BYTES", 2_000_000)
     data = line + LINES
     records, [problem] = read(b"[" + data.replace(b"\n", b",\n")[:-2] + b"]" if as_array else data)
     assert (records, problem.line, problem.refused) == (RECORDS, 1, True)

@@ -14,7 +14,7 @@ from tests.support.wire import Answer
 from tests.viewer.running import record_of, write_log
 from tests.viewer.sample_agent import MARKUP
 from turntrace.cli import main
-from turntrace_exporters.reader_content import model_calls
+from turntrace_exporters.reader.prompts import model_calls
 
 LATE = "five days late"
 

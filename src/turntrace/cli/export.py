@@ -18,10 +18,13 @@ from turntrace.cli import options, terminal
 from turntrace.cli.finetune import NOT_IN_THE_LOG, Examples
 from turntrace_core import chat_shape, codec, content
 from turntrace_core.records import Json
-from turntrace_exporters import reader_content, reader_output
-from turntrace_exporters.index import Filter, Index, Run, Summary
-from turntrace_exporters.reader_files import log_files
-from turntrace_exporters.reader_outline import seconds
+from turntrace_exporters.index import Filter, Index, Run
+from turntrace_exporters.reader import blobs
+from turntrace_exporters.reader.outline import seconds
+from turntrace_exporters.reader.output import replacing, write_json
+from turntrace_exporters.reader.prompts import model_calls
+from turntrace_exporters.reader.sources import log_files
+from turntrace_exporters.reader.summary import Summary
 
 FORMATS = {"turns": "turn", "calls": "call", "finetune": "example", "csv": "turn", "html": "turn"}
 """Each format, and what it holds one of a line."""
@@ -73,7 +76,7 @@ def command(
         runs = [options.find_run(index, run_id)] if run_id else index.runs(only)
         total = None if only.text or run_id else index.overview(only).turns
         export = _Export(index, only.status or "ok")
-        target = reader_output.replacing(output) if output else nullcontext(sys.stdout.buffer)
+        target = replacing(output) if output else nullcontext(sys.stdout.buffer)
         with target as file, terminal.Bar("Exporting", quiet=file.isatty()) as bar:
             count = export.write(form, bar.over(runs, total), file, as_json or suffix == ".json")
             file.flush()
@@ -143,9 +146,7 @@ class _Export:
             self._csv(runs, file)
         else:
             lines = self._lines(form, runs)
-            return reader_output.write_json(
-                file, map(terminal.json_text, lines) if file.isatty() else lines, as_array
-            )
+            return write_json(file, map(terminal.json_text, lines) if file.isatty() else lines, as_array)
         return self.turns
 
     def _counted(self, runs: Iterable[Run]) -> Iterator[Run]:
@@ -153,20 +154,20 @@ class _Export:
             self.turns += 1
             if run.has_blobs:
                 named = {each.decode() for each in _BLOB.findall(run.data)}
-                self.missing |= {each for each in named if not reader_content.blob_path(self._folder, each)}
+                self.missing |= {each for each in named if not blobs.blob_path(self._folder, each)}
             yield run
 
     def _record(self, run: Run) -> Iterator[bytes]:
         if run.outline.is_ours and b"\n" not in (line := run.data.strip()):
-            yield reader_content.standing_alone(line, [self._folder])
+            yield blobs.standing_alone(line, [self._folder])
         else:
             yield codec.encode(self._whole(run))
 
     def _whole(self, run: Run) -> Json:
-        return reader_content.with_blobs(run.record, self._folder) if run.has_blobs else run.record
+        return blobs.with_blobs(run.record, self._folder) if run.has_blobs else run.record
 
     def _calls(self, run: Run) -> Iterator[bytes]:
-        for call in reader_content.model_calls(self._whole(run)):
+        for call in model_calls(self._whole(run)):
             if not call.output or call.event.get("error"):
                 self.skipped["call", "with no answer"] += 1
             elif run.outline.is_ours and not call.whole:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from turntrace_core import chat_shape, content, messages
 from turntrace_core.records import Json
-from turntrace_exporters.reader_content import ModelCall, is_reference, model_calls
+from turntrace_exporters.reader.blobs import is_reference
+from turntrace_exporters.reader.prompts import ModelCall, model_calls
 
 REMEMBERED_RESPONSES = 2000
 NOT_IN_THE_LOG = "whose whole prompt is not in the log"

@@ -10,9 +10,10 @@ from turntrace.cli import terminal
 from turntrace.cli.terminal import one_line, plural, safe
 from turntrace_core import codec, content, messages
 from turntrace_core.records import Json
-from turntrace_exporters.index import Run, Summary
-from turntrace_exporters.reader_content import ModelCall, model_calls
-from turntrace_exporters.reader_outline import CALLS, UNKNOWN, Event, Outline, model_name
+from turntrace_exporters.index import Run
+from turntrace_exporters.reader.outline import CALLS, UNKNOWN, Event, Outline, model_name
+from turntrace_exporters.reader.prompts import ModelCall, model_calls
+from turntrace_exporters.reader.summary import Summary
 
 BRIEF_LINES = 4
 BRIEF_CHARACTERS = 300

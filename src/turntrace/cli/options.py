@@ -25,10 +25,10 @@ import click
 
 from turntrace.cli import terminal
 from turntrace_core.settings import DEFAULT_DIR
-from turntrace_exporters import reader
 from turntrace_exporters.index import Filter, Index, Run
-from turntrace_exporters.reader_files import OWN_PREFIX, SUFFIXES
-from turntrace_exporters.reader_outline import STATUSES
+from turntrace_exporters.reader import scan
+from turntrace_exporters.reader.outline import STATUSES
+from turntrace_exporters.reader.sources import OWN_PREFIX, SUFFIXES
 
 SHOWN_PROBLEMS = 10
 
@@ -68,7 +68,7 @@ class _Time(click.ParamType[float]):
 def resolve_log(given: str | None) -> Path:
     """What comes through a pipe, or `-`, is kept in a temporary file until the command ends."""
     if given is None:
-        return reader.default_log()
+        return scan.default_log()
     if "://" in given:
         raise click.UsageError(
             "A log is a folder or a file, not a URL. `send` takes its endpoint as --otlp URL."

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from turntrace.cli import nodes, options, terminal, tree
 from turntrace_core import codec
-from turntrace_exporters import reader_output
 from turntrace_exporters.index import Filter, Index, Mark, Run
+from turntrace_exporters.reader.output import write_json
 
 LATEST = 3
 LATEST_SHORT = 20
@@ -67,7 +67,7 @@ def command(
             _follow(index, only, mark, runs, printer)
         elif as_json:
             lines = (terminal.json_text(codec.encode(run.record)) for run in runs)
-            reader_output.write_json(sys.stdout.buffer, lines, array=True)
+            write_json(sys.stdout.buffer, lines, array=True)
         elif not sum(map(printer.turn, runs)):
             terminal.note(options.nothing_found(index, only))
 

@@ -11,8 +11,8 @@ from rich.text import Text
 from turntrace.cli import options, terminal, tree
 from turntrace_core import codec
 from turntrace_core.records import Json
-from turntrace_exporters import reader_output
 from turntrace_exporters.index import By, Filter, Totals
+from turntrace_exporters.reader.output import write_json
 
 ROWS = 30
 
@@ -47,7 +47,7 @@ def command(log: Path, by: By, only: Filter, count: int | None, as_json: bool) -
             table = index.table(by, only, ROWS if count is None and not as_json else count or None)
         if as_json:
             rows = (codec.encode(_as_json(by, row)) for row in table.rows)
-            reader_output.write_json(sys.stdout.buffer, map(terminal.json_text, rows), array=True)
+            write_json(sys.stdout.buffer, map(terminal.json_text, rows), array=True)
             return
         if table.total is None:
             matches = next(index.runs(only), None) is not None

@@ -23,7 +23,7 @@ from turntrace.viewer.web import json_response, protected
 from turntrace_core.records import Json, Status
 from turntrace_core.sinks import BLOB_FOLDER
 from turntrace_exporters.index import Filter, Index
-from turntrace_exporters.reader_content import blob_path
+from turntrace_exporters.reader.blobs import blob_path
 
 _INERT_TYPE = re.compile(r"image/(png|jpeg|gif|webp|avif|bmp)|audio/[a-z0-9-]+")
 

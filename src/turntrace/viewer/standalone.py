@@ -15,7 +15,7 @@ from turntrace_core import codec
 from turntrace_core.records import Json
 from turntrace_core.sinks import BLOB_FOLDER
 from turntrace_exporters.index import EVERYTHING, Index
-from turntrace_exporters.reader_content import blob_path
+from turntrace_exporters.reader.blobs import blob_path
 
 _REFERENCE = re.compile(rb'"(?:uri|data)":"(%b/[0-9a-f]{64})"' % BLOB_FOLDER.encode())
 _STYLESHEET = re.compile(r' *<link rel="stylesheet" href="static/(.+?)" />\n')

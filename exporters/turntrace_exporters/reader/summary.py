@@ -1,17 +1,15 @@
-"""What lists show of a turn, and whether a turn holds a text."""
+"""What lists show of a turn."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
-from turntrace_core import codec, content
+from turntrace_core import content
 from turntrace_core.records import Json, Status
-from turntrace_exporters.reader_outline import CALLS, UNKNOWN, Outline, model_name
+from turntrace_exporters.reader.outline import CALLS, UNKNOWN, Outline, model_name
 
 PREVIEW = 200
-
-_NOT_SEARCHED = frozenset(("type", "messages", "tools", "original", "span_id", "parent_span_id"))
 
 
 class Summary(Struct):
@@ -75,41 +73,3 @@ def summarise(run_id: str, outline: Outline, record: Json) -> Summary:
         known_sum([usage.cache_read_tokens or 0 for usage in usages]),
         known_sum([call.cost_usd for call in calls]),
     )
-
-
-def _strings(value: Any) -> Iterator[str]:
-    waiting = [value]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, str):
-            yield value
-        elif isinstance(value, dict | list):
-            waiting += value.values() if isinstance(value, dict) else value
-        elif type(value) is int:
-            yield str(value)
-
-
-class Search:
-    """Finds a text in any case. `may_be_in` rules out most records before they are decoded."""
-
-    def __init__(self, text: str) -> None:
-        self._text = codec.clean(text).lower()
-        self._encoded = codec.encode(self._text)[1:-1]
-
-    def may_be_in(self, data: bytes) -> bool:
-        lower = data.lower() if self._text.isascii() else data.decode(errors="replace").lower().encode()
-        # Other writers escape what we leave as it is.
-        return self._encoded in lower or b"\\u" in data or ("/" in self._text and b"\\/" in data)
-
-    def is_in(self, record: Json) -> bool:
-        metadata = record["metadata"]
-        searched = [
-            record["conversation_id"],
-            record["turn_id"],
-            [metadata.get(key) for key in ("name", "error", "app", "trace_id")]
-            if "format" in metadata
-            else metadata,
-            [value for event in record["events"] for key, value in event.items() if key not in _NOT_SEARCHED],
-            record["mcp_traces"],
-        ]
-        return any(self._text in text.lower() for text in _strings(searched))

@@ -14,8 +14,8 @@ from msgspec import Meta, Struct
 
 from turntrace_core import codec
 from turntrace_core.records import FORMAT, Json, Status
-from turntrace_exporters import reader_calls
-from turntrace_exporters.reader_files import MAX_DEPTH, OWN_PREFIX, TOO_DEEP
+from turntrace_exporters.reader import call_lines
+from turntrace_exporters.reader.sources import MAX_DEPTH, OWN_PREFIX, TOO_DEEP
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 CALLS = ("llm_prompt", "embedding")
@@ -159,7 +159,7 @@ def _from_another_form(data: bytes, place: str) -> tuple[bytes, Outline]:
     _refuse_if_deep(value)
     is_call = "messages" in value and "events" not in value
     try:
-        data = codec.encode(reader_calls.as_record(value, f"call-{place}") if is_call else value)
+        data = codec.encode(call_lines.as_record(value, f"call-{place}") if is_call else value)
         return data, _outline(data)
     except msgspec.ValidationError as error:
         raise UnreadableError(

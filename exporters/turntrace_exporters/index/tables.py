@@ -8,9 +8,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from turntrace_exporters import reader
-from turntrace_exporters.reader_files import Position, Problem, is_being_written
-from turntrace_exporters.reader_outline import UNKNOWN, Event, Outline, Tokens, model_name, seconds
+from turntrace_exporters.reader import scan
+from turntrace_exporters.reader.outline import UNKNOWN, Event, Outline, Tokens, model_name, seconds
+from turntrace_exporters.reader.sources import Position, Problem, is_being_written
 
 VERSION = 2
 
@@ -220,7 +220,7 @@ def _read_file(
             "INSERT INTO problems VALUES (?, ?, ?, ?)", (file, problem.line, problem.message, problem.refused)
         )
 
-    for (offset, line, data), run_id, outline, _ in reader.outlines(path, at, report):
+    for (offset, line, data), run_id, outline, _ in scan.outlines(path, at, report):
         rows.add(run_id, outline, (file, line, offset, len(data)))
         if len(rows.turns) >= _BATCH or len(rows.steps) >= 10 * _BATCH:
             rows.insert()

@@ -1,9 +1,4 @@
-"""Looks turns up in a log, a file or a folder, through a SQLite index that only readers build.
-
-The log is the only truth. Every method first catches up with it, open turns included, and a deleted, stale or
-damaged index is rebuilt. One `Index` serves any number of threads, and several processes may share its file.
-The methods block, for seconds on a large log that is new to the index. A log that does not exist yet is empty.
-"""
+"""The questions that an `Index` answers."""
 
 import os
 import sqlite3
@@ -18,20 +13,16 @@ from msgspec import Struct
 
 from turntrace_core import codec
 from turntrace_core.records import Json
-from turntrace_exporters import index_queries, reader_content
-from turntrace_exporters.index_queries import Bucket as Bucket
-from turntrace_exporters.index_queries import By as By
-from turntrace_exporters.index_queries import Filter as Filter
-from turntrace_exporters.index_queries import Table as Table
-from turntrace_exporters.index_queries import Totals as Totals
-from turntrace_exporters.index_store import Store
-from turntrace_exporters.index_tables import Progress
-from turntrace_exporters.reader_files import Problem, folder_of
-from turntrace_exporters.reader_outline import Outline, UnreadableError, check, whole
-from turntrace_exporters.reader_summary import Search, summarise
-from turntrace_exporters.reader_summary import Summary as Summary
-
-EVERYTHING = Filter()
+from turntrace_exporters.index import sums
+from turntrace_exporters.index.filters import EVERYTHING, Filter, condition, labels
+from turntrace_exporters.index.store import Store
+from turntrace_exporters.index.sums import Bucket, By, Table, Totals
+from turntrace_exporters.index.tables import Progress
+from turntrace_exporters.reader import blobs
+from turntrace_exporters.reader.outline import Outline, UnreadableError, check, whole
+from turntrace_exporters.reader.search import Search
+from turntrace_exporters.reader.sources import Problem, folder_of
+from turntrace_exporters.reader.summary import Summary, summarise
 
 _ROWS = """SELECT turns.id, run_id, conversation, time, name, turns.line, turns.offset, turns.size
     FROM turns LEFT JOIN files ON files.id = file"""
@@ -60,7 +51,7 @@ class Run(Struct):
 
     @property
     def has_blobs(self) -> bool:
-        return reader_content.refers_to_blobs(self.data)
+        return blobs.refers_to_blobs(self.data)
 
     def summary(self) -> Summary:
         return summarise(self.run_id, self.outline, self.record)
@@ -182,8 +173,8 @@ class Index:
                 " WHERE conversation IN (SELECT value FROM json_each(?)) ORDER BY 1, 2, 3",
                 [codec.encode(wanted).decode()],
             ).fetchall()
-            sums = index_queries.table(db, "conversation", EVERYTHING, [turn[3] for turn in turns]).rows
-            totals = {each.key: each for each in sums}
+            summed = sums.table(db, "conversation", EVERYTHING, [turn[3] for turn in turns]).rows
+            totals = {each.key: each for each in summed}
             found = []
             for key, group in groupby(turns, lambda turn: turn[0]):
                 _, times, ids, _, statuses = zip(*group, strict=True)
@@ -206,10 +197,10 @@ class Index:
         """How many turns match, text aside, and from when; and all the log's models and tools."""
 
         def ask(db: sqlite3.Connection) -> Overview:
-            where, parameters = index_queries.condition(db, only)
+            where, parameters = condition(db, only)
             sql = f"SELECT count(*), min(nullif(time, 0)), nullif(max(time), 0) FROM turns WHERE {where}"
             count, first, last = db.execute(sql, parameters).fetchone()
-            models, tools = (sorted(index_queries.labels(db, kind).values()) for kind in ("model", "tool"))
+            models, tools = (sorted(labels(db, kind).values()) for kind in ("model", "tool"))
             return Overview(count, first, last, models, tools)
 
         return self._store.query(ask)
@@ -221,12 +212,12 @@ class Index:
     def table(self, by: By, only: Filter = EVERYTHING, limit: int | None = None) -> Table:
         """The first `limit` of `totals`, or the last days, and the sum of all."""
         run_ids = self._searched(only)
-        return self._store.query(lambda db: index_queries.table(db, by, only, run_ids, limit))
+        return self._store.query(lambda db: sums.table(db, by, only, run_ids, limit))
 
     def series(self, width_s: int, only: Filter = EVERYTHING, utc_offset_s: int = 0) -> list[Bucket]:
         """Sums by period and model, oldest first. With `utc_offset_s`, days start at that zone's midnight."""
         run_ids = self._searched(only)
-        return self._store.query(lambda db: index_queries.series(db, width_s, utc_offset_s, only, run_ids))
+        return self._store.query(lambda db: sums.series(db, width_s, utc_offset_s, only, run_ids))
 
     def mark(self) -> Mark:
         now, sql = time.time(), "SELECT id, max(coalesce((SELECT max(id) FROM turns), 0), 0) FROM build"
@@ -257,7 +248,7 @@ class Index:
 
     def _select(self, where: str, parameters: list[Any], only: Filter = EVERYTHING) -> list[_Row]:
         def ask(db: sqlite3.Connection) -> list[_Row]:
-            filtered, given = index_queries.condition(db, only)
+            filtered, given = condition(db, only)
             return list(
                 map(_Row._make, db.execute(f"{_ROWS} WHERE {filtered} AND {where}", given + parameters))
             )

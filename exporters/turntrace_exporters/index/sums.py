@@ -1,10 +1,9 @@
-"""The index's SQL: which turns a filter keeps, and sums over their steps."""
+"""Sums over the steps of the turns that a filter keeps."""
 
 import heapq
 import sqlite3
 from collections import deque
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from itertools import count
 from math import ceil
 from typing import Any, Literal
@@ -12,25 +11,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from turntrace_core import codec
-from turntrace_exporters.reader_outline import undated
-from turntrace_exporters.reader_summary import known_sum
+from turntrace_exporters.index.filters import Filter, among, condition, labels
+from turntrace_exporters.reader.summary import known_sum
 
 By = Literal["model", "tool", "conversation", "day", "all"]
-
-
-class Filter(Struct, frozen=True, kw_only=True):
-    """A turn must match all that is set."""
-
-    conversation: str | None = None
-    model: str | None = None
-    """A name in any case, with or without its snapshot's date; `*` and `?` are wildcards. So is `tool`."""
-    tool: str | None = None
-    status: str | None = None
-    since: float | None = None
-    """Epoch seconds."""
-    until: float | None = None
-    text: str | None = None
-    """Found, in any case, in what the turn added: not in the history or the tools that it sent again."""
 
 
 class Totals(Struct, gc=False):
@@ -78,45 +62,6 @@ _KEYS = {
 }
 
 
-def labels(db: sqlite3.Connection, kind: str, wanted: str | None = None) -> dict[int, str]:
-    """The models or tools that have steps, by id."""
-    used = "SELECT id, label FROM names WHERE kind = ? AND EXISTS (SELECT 1 FROM steps WHERE name = names.id)"
-    found: dict[int, str] = dict(db.execute(used, (kind,)))
-    if not wanted:
-        return found
-    pattern = wanted.casefold().replace("[", "[[]")
-    folded = {name: label.casefold() for name, label in found.items()}
-    kept = [
-        name
-        for name, label in folded.items()
-        if fnmatchcase(label, pattern) or (kind == "model" and undated(label) == pattern)
-    ]
-    if not kept and kind == "model":
-        kept = [name for name, label in folded.items() if label == undated(pattern.rpartition("/")[2])]
-    return {name: found[name] for name in kept}
-
-
-def _among(names: dict[int, str]) -> str:
-    return f"name IN ({', '.join(map(str, names))})"
-
-
-def condition(db: sqlite3.Connection, only: Filter) -> tuple[str, list[Any]]:
-    """SQL over `turns` for all of the filter but its text, with its parameters."""
-    tests = {
-        "conversation = ?": only.conversation and codec.clean(only.conversation),
-        "status = ?": only.status,
-        "time >= ?": only.since,
-        "time > 0 AND time < ?": only.until,
-    }
-    given = {sql: value for sql, value in tests.items() if value not in (None, "")}
-    uses = [
-        f"EXISTS (SELECT 1 FROM steps WHERE {_among(labels(db, kind, wanted))} AND turn = +turns.id)"
-        for kind, wanted in (("model", only.model), ("tool", only.tool))
-        if wanted
-    ]
-    return " AND ".join([*given, *uses]) or "1", list(given.values())
-
-
 def _steps(
     db: sqlite3.Connection, kind: str, only: Filter, run_ids: list[str] | None
 ) -> tuple[dict[int, str], str, list[Any]]:
@@ -127,7 +72,7 @@ def _steps(
     else:
         turns, parameters = "run_id IN (SELECT value FROM json_each(?))", [codec.encode(run_ids).decode()]
     within = "" if turns == "1" else f" AND turn IN (SELECT id FROM turns WHERE {turns})"
-    return names, f"FROM steps WHERE {_among(names)}{within}", parameters
+    return names, f"FROM steps WHERE {among(names)}{within}", parameters
 
 
 def _totals(key: str | None, sums: Sequence[Any], micros: str | None) -> Totals:

@@ -1,8 +1,4 @@
-"""Reads a log, a file or a folder, as turn records: ours, bare ones, `.json` arrays and call logs.
-
-Every record that comes out is a dict with the five fixed keys, whose `events` are dicts with a string `type`.
-In a bare record all else may be missing, or of any type. `reader_content` rebuilds prompts and blobs.
-"""
+"""Walks a log from its start to its end, with no index."""
 
 import errno
 import os
@@ -13,8 +9,8 @@ from pathlib import Path
 from turntrace_core.records import Json
 from turntrace_core.settings import DEFAULT_DIR
 from turntrace_exporters import journal
-from turntrace_exporters.reader_files import Position, Problem, Value, log_files, values
-from turntrace_exporters.reader_outline import Outline, UnreadableError, check, whole
+from turntrace_exporters.reader.outline import Outline, UnreadableError, check, whole
+from turntrace_exporters.reader.sources import Position, Problem, Value, log_files, values
 
 Report = Callable[[Problem], object]
 

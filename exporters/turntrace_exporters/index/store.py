@@ -11,10 +11,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from turntrace_exporters import files, index_tables, journal, reader
-from turntrace_exporters.index_tables import Progress, Stamps
-from turntrace_exporters.reader_files import Problem, file_names, folder_of
-from turntrace_exporters.reader_outline import Outline
+from turntrace_exporters import files, journal
+from turntrace_exporters.index import tables
+from turntrace_exporters.index.tables import Progress, Stamps
+from turntrace_exporters.reader import scan
+from turntrace_exporters.reader.outline import Outline
+from turntrace_exporters.reader.sources import Problem, file_names, folder_of
 
 T = TypeVar("T")
 
@@ -122,15 +124,13 @@ class Store:
             # Journals come first: a turn that closes meanwhile is then found in the log.
             if (state := self._journal_state()) != self._journals:
                 self.journal_problems = []
-                self.unlogged = reader.unlogged(self.log, self.journal_problems.append)
+                self.unlogged = scan.unlogged(self.log, self.journal_problems.append)
                 self._journals = state
             db.execute("BEGIN")
-            if not index_tables.is_current(db, self._file_state(), self.unlogged):
+            if not tables.is_current(db, self._file_state(), self.unlogged):
                 db.execute("ROLLBACK")
                 db.execute("BEGIN IMMEDIATE")
-                index_tables.catch_up(
-                    db, folder_of(self.log), self._file_state(), self.unlogged, self._progress
-                )
+                tables.catch_up(db, folder_of(self.log), self._file_state(), self.unlogged, self._progress)
                 _commit(db)
                 db.execute("BEGIN")
 

@@ -1,0 +1,12 @@
+"""Looks turns up in a log, a file or a folder, through a SQLite index that only readers build.
+
+The log is the only truth. Every method first catches up with it, open turns included, and a deleted, stale or
+damaged index is rebuilt. One `Index` serves any number of threads, and several processes may share its file.
+The methods block, for seconds on a large log that is new to the index. A log that does not exist yet is empty.
+"""
+
+from turntrace_exporters.index.filters import EVERYTHING, Filter
+from turntrace_exporters.index.lookup import Index, Mark, Run
+from turntrace_exporters.index.sums import By, Totals
+
+__all__ = ["EVERYTHING", "By", "Filter", "Index", "Mark", "Run", "Totals"]
