@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 
-from turntrace._sdk import HashedResource, OwnIds
+from turntrace._sdk import OwnIds
 from turntrace_core import process
 from turntrace_core.guard import warn_once
 from turntrace_exporters.otlp import targets
@@ -23,7 +23,7 @@ Wanted = dict[str, str | None]
 
 @cache
 def _resource() -> Resource:
-    return HashedResource(Resource.create())
+    return Resource.create()
 
 
 def _plugin(group: str, name: str, setting: str) -> Any:

@@ -13,7 +13,7 @@ from opentelemetry import metrics, trace
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from turntrace._building import otlp_target
-from turntrace._sdk import HashedResource, OwnIds
+from turntrace._sdk import OwnIds
 from turntrace_core import settings
 from turntrace_core.guard import guarded
 from turntrace_exporters import log_events
@@ -66,7 +66,6 @@ def _traces(provider: Any) -> None:
         return
     if type(provider.id_generator) is RandomIdGenerator:
         provider.id_generator = OwnIds()
-    provider._resource = HashedResource(provider.resource)
     active = provider._active_span_processor
     before, active._span_processors = active._span_processors, _without_otlp(active._span_processors)
     if before != active._span_processors and (target := _target("traces")):

@@ -2,7 +2,6 @@
 
 from weakref import WeakSet
 
-from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
@@ -23,20 +22,6 @@ class OwnIds(IdGenerator):
 
     def is_trace_id_random(self) -> bool:
         return True
-
-
-class HashedResource(Resource):
-    """The OTLP encoder hashes the resource for each span, and the stock hash dumps it as JSON each time."""
-
-    def __init__(self, resource: Resource) -> None:
-        super().__init__(resource.attributes, resource.schema_url)
-        self._hash = hash(resource)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def merge(self, other: Resource) -> Resource:
-        return HashedResource(super().merge(other))
 
 
 class _ForeignSpans(SpanProcessor):

@@ -7,13 +7,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
 from opentelemetry import context
 
-from turntrace_core import failures, names, process
+from turntrace_core import failures, process
 from turntrace_exporters.otlp.targets import GRPC, Target
 
 DOWN = "nothing listens there"
@@ -28,8 +27,6 @@ _STOCK = {
     "metrics": ("metric_exporter", "OTLPMetricExporter"),
     "logs": ("log_exporter", "OTLPLogExporter"),
 }
-_LONGEST_REMEMBERED = 64
-_IDS = frozenset((names.RESPONSE_ID, names.TURN_ID, names.CONVERSATION_ID, names.TOOL_CALL_ID))
 
 _adjusted: set[str] = set()
 _sending: ContextVar["Link | None"] = ContextVar("turntrace_sending", default=None)
@@ -59,17 +56,11 @@ def _overheard(record: logging.LogRecord) -> bool:
     return False
 
 
-def _remembering(encode: Callable[..., Any]) -> Callable[..., Any]:
-    """Most attributes repeat from span to span, and building their messages is most of the cost of export."""
-    remembered = lru_cache(maxsize=1024, typed=True)(encode)
+def _in_place(stock: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For our own batches. The app's exporters keep the stock encoder."""
+    from turntrace_exporters.otlp import encoding
 
-    def encode_pair(key: str, value: Any, *more: Any, **options: Any) -> Any:
-        kind = type(value)
-        if (kind is str and len(value) <= _LONGEST_REMEMBERED and key not in _IDS) or kind is int:
-            return remembered(key, value)
-        return encode(key, value, *more, **options)
-
-    return encode_pair
+    return lambda spans: stock(spans) if _sending.get() is None else encoding.request(spans)
 
 
 def _adjust(module: dict[str, Any]) -> None:
@@ -79,8 +70,8 @@ def _adjust(module: dict[str, Any]) -> None:
         module["random"] = _jitter
     if isinstance(logger := module.get("_logger") or module.get("logger"), logging.Logger):
         logger.filters.insert(0, _overheard)
-    if encode := module.get("_encode_key_value"):
-        module["_encode_key_value"] = _remembering(encode)
+    if "OTLPSpanExporter" in module and (encode := module.get("encode_spans")):
+        module["encode_spans"] = _in_place(encode)
 
 
 def stock_exporter(target: Target, timeout_s: float | None = None) -> Any:

@@ -24,12 +24,10 @@ LISTED_TURNS = 10
 def _resource(service: str | None) -> "Resource":
     from opentelemetry.sdk.resources import Resource
 
-    from turntrace._sdk import HashedResource
-
     resource = Resource.create()
     if service or str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": service or "turntrace"}))
-    return HashedResource(resource)
+    return resource
 
 
 def _load(redact: object) -> None:
