@@ -31,8 +31,8 @@ from turntrace_core.reply_events import fill_outcome, reply_events
 from turntrace_core.steps import Step
 from turntrace_core.wire import Api, Origin, Reply, Request
 
-covered: ContextVar[bool] = ContextVar("turntrace_covered", default=False)
-"""Set by an adapter around a call that it records, so that the SDKs underneath do not record it again."""
+covered: ContextVar[Any] = ContextVar("turntrace_covered", default=None)
+"""An adapter's own note of a call that it is recording. The SDKs underneath do not record that call again."""
 
 witnesses: ContextVar[tuple[list["Call"], ...]] = ContextVar("turntrace_calls", default=())
 """Lists that get each call started in this context. A framework records a call only if its list stays empty."""

@@ -10,6 +10,7 @@ from turntrace_core import codec, settings
 from turntrace_core.guard import warn_once
 from turntrace_core.records import Json
 from turntrace_core.references import HookNotFoundError
+from turntrace_core.resent import Known
 
 MAX_TEXT = 32_000_000
 """Characters in one string. Providers take about 20 MB of inline data, or a few million characters of text."""
@@ -129,7 +130,7 @@ def _message(message: Json) -> Json:
 def _encoded(given: list[Json], keep: Callable[[Json], Json]) -> list[bytes]:
     if not settings.current.capture_content.local:
         return []
-    encoded = codec.encode_each(given)
+    encoded = [item.encoded if type(item) is Known else codec.encode(item) for item in given]
     if sum(map(len, encoded)) > MAX_TEXT:
         return codec.encode_each(list(map(keep, given)))
     if settings.current.redact is None:
@@ -147,17 +148,20 @@ def messages(given: list[Json]) -> list[bytes]:
     return _encoded(given, _message)
 
 
-def chat_messages(given: Any, key: str = "") -> Any:
-    """A copy of Chat Completions messages as they may be recorded, with their structure kept."""
-    if not key:
-        given = codec.plain(given)
-        if _needs_no_change(given):
-            return given
-    if isinstance(given, list):
-        return [chat_messages(item, "item") for item in given]
-    if isinstance(given, dict):
-        return {name: chat_messages(item, name or "item") for name, item in given.items()}
-    return text(given) if isinstance(given, str) and key not in _CHAT_STRUCTURE else given
+def _chat_field(value: Any, key: str = "") -> Any:
+    if isinstance(value, list):
+        return list(map(_chat_field, value))
+    if isinstance(value, dict):
+        return {name: _chat_field(item, name) for name, item in value.items()}
+    return text(value) if isinstance(value, str) and key not in _CHAT_STRUCTURE else value
+
+
+def chat_messages(given: list[Json]) -> list[Any]:
+    """Chat Completions messages as they may be recorded, encoded. With content off, their structure stays."""
+    current, encoded = settings.current, codec.encode_each(given)
+    if not current.capture_content.local or current.redact is not None or sum(map(len, encoded)) > MAX_TEXT:
+        encoded = codec.encode_each(_chat_field(codec.plain(given)))
+    return list(map(codec.raw, encoded))
 
 
 def tools(given: list[Json]) -> list[bytes]:

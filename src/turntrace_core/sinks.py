@@ -2,6 +2,7 @@
 
 import binascii
 import hashlib
+import re
 from typing import Any, Protocol
 
 from turntrace_core import codec
@@ -10,7 +11,8 @@ BLOB_BYTES = 16 * 1024
 BLOB_FOLDER = "blobs"
 
 _BLOB_CHARACTERS = BLOB_BYTES * 4 // 3
-_SIGNS = (b'"type":"blob"', b'"data":"', b'"blob":"', b";base64,")
+_PROBE = 256
+_is_base64_at = re.compile(rb"[A-Za-z0-9+/]{%d}" % _PROBE).match
 
 
 class Sink(Protocol):
@@ -57,7 +59,9 @@ def _referring(value: Any) -> Any:
 
 def without_blobs(encoded: bytes) -> bytes:
     """Store large inline data by its hash, and refer to it as `blobs/<sha256>`."""
-    if len(encoded) > _BLOB_CHARACTERS and any(sign in encoded for sign in _SIGNS):
+    # A blob is so long that it covers one of these places, so a long text need not be read through.
+    places = range(0, len(encoded), _BLOB_CHARACTERS - 2 * _PROBE)
+    if len(encoded) > _BLOB_CHARACTERS and any(_is_base64_at(encoded, at) for at in places):
         return codec.encode(_referring(codec.decode(encoded)))
     return encoded
 

@@ -6,12 +6,16 @@ task and in no set order.
 
 import asyncio
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from time import time_ns
 from typing import Any
 
 from turntrace_core import janitor
 from turntrace_core.calls import Call
+
+
+def _nothing(event: Any, last: Any) -> None:
+    """Until a stream's first output, each event is looked at."""
 
 
 class Follower:
@@ -24,19 +28,29 @@ class Follower:
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        self._brief, self._last_events = call.api.brief, tuple(call.api.last_events)
-        self._is_last = call.api.is_whole
+        self._more: Callable[[Any, Any], Any] = _nothing
+        self._last: Any = None
 
     def see(self, event: Any) -> None:
+        """It runs for each chunk, and most hold nothing but more text. Only that is kept."""
         call = self.call
         call.seen_ns = time_ns()
-        if not call.first_chunk_ns:
-            call.see(event)
+        try:
+            text = self._more(event, self._last)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            text = None
+        if type(text) is str:
+            call.chunks.append(text)
         else:
-            call.chunks.append(event := self._brief(event) if self._brief else event)
-        if type(event) is dict and (
-            event.get("type") in self._last_events or (self._is_last and self._is_last(call.chunks))
-        ):
+            self.see_whole(event)
+
+    def see_whole(self, event: Any) -> None:
+        call, api = self.call, self.call.api
+        call.see(event)
+        self._last = event
+        if call.first_chunk_ns:
+            self._more = api.more
+        if type(event) is dict and (event.get("type") in api.last_events or api.is_whole(call.chunks)):
             self.over = True
 
     def end(self, error: BaseException | None = None) -> None:

@@ -64,15 +64,17 @@ class Api(Struct, frozen=True):
     fold: Callable[[list[Any]], Json] = lambda events: {}
     """The body that a stream's events add up to."""
     has_output: Callable[[Json], bool] = lambda event: True
-    last_events: frozenset[str] = frozenset()
+    last_events: tuple[str, ...] = ()
     """The event types that end a stream."""
     messages_key: str | None = None
     """Where a body holds its messages. None: calls are not edited."""
     system_key: str | None = None
-    is_whole: Callable[[list[Any]], bool] | None = None
+    is_whole: Callable[[list[Any]], bool] = lambda events: False
     """Whether these events are all of a stream, where no event type says so."""
-    brief: Callable[[Any], Any] | None = None
-    """A smaller stand-in for a stream's event that `fold` takes too. It saves keeping each one to the end."""
+    more: Callable[[Any, Any], Any] = lambda event, last: None
+    """The text of an event that only goes on from `last`, the latest one that was kept whole. `fold` takes that
+    text in the event's place. For any other event it may give anything but a string, or raise.
+    """
 
 
 class Origin(Struct, frozen=True):

@@ -16,6 +16,7 @@ from tests.support.wire import Answer
 from turntrace_core import turns, wire
 from turntrace_core.calls import Call
 from turntrace_core.inference import history
+from turntrace_core.streams import Follower
 from turntrace_exporters import local
 from turntrace_instrumentors.translators import anthropic, chat, responses
 
@@ -118,7 +119,12 @@ def test_a_stream_folds_to_its_plain_reply_and_its_start_to_the_start(
 ):
     answer = Answer(text, [(f"id{at}", f"f{at}", each) for at, each in enumerate(calls)], reasoning=reasoning)
     stream = [event for event in row.render(answer, stream=True) if event != "[DONE]"]
-    kept = stream[:2] + [api.brief(event) if api.brief else event for event in stream[2:]]
+    follower = Follower(Call(api, api.read_request(row.body), wire.origin("openai")))
+    for event in stream:
+        follower.see(event)
+    kept = follower.call.chunks
+    follower.end()
+    assert len(text) < 12 or str in map(type, kept)
     assert (
         api.read_reply(api.fold(kept))
         == api.read_reply(api.fold(stream))

@@ -5,7 +5,6 @@ from inspect import isawaitable
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 from opentelemetry import context, trace
 
 from turntrace_core import calls, edits
@@ -119,9 +118,7 @@ class Pass:
             keywords = keywords | {"model": self.attempt.swap}
         url = keywords.get("api_base") or keywords.get("base_url")
         origin = models.origin(models.provider_of(keywords) or "litellm", str(url) if url else None)
-        translator = book.translator(api)
-        if keywords.get("stream"):
-            translator = replace(translator, fold=following.folding(api))
+        translator = book.translator(following.translator(api) if keywords.get("stream") else api)
         unedited = None if self._unedited is None else _request(api, self._unedited)
         self.call = book.call = Call(translator, _request(api, keywords), origin, unedited)
         self.call.hide_secrets = book.hide_secrets
@@ -163,16 +160,11 @@ class Pass:
         return None
 
 
-def _is_covered() -> bool:
-    """By another adapter, which records this call itself."""
-    return calls.covered.get() and ledger.current.get() is None
-
-
 _pass = guarded(Pass)
 
 
 def run(entry: Entry, send: Send, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    if _is_covered() or (this := _pass(entry, args, kwargs)) is None:
+    if (this := _pass(entry, args, kwargs)) is None:
         return send(args, kwargs)
     if (body := this.editable()) is not None:
         this.use_edited(body, edits.apply(entry.api, body))
@@ -182,7 +174,7 @@ def run(entry: Entry, send: Send, args: tuple[Any, ...], kwargs: Mapping[str, An
 
 
 async def run_async(entry: Entry, send: Send, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    if _is_covered() or (this := _pass(entry, args, kwargs)) is None:
+    if (this := _pass(entry, args, kwargs)) is None:
         return await _awaited(send(args, kwargs))
     if (body := this.editable()) is not None:
         this.use_edited(body, await edits.apply_async(entry.api, body))

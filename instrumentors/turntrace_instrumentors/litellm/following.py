@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from itertools import groupby
 from operator import countOf
-from time import time_ns
 from typing import Any
+
+from msgspec.structs import replace
 
 from turntrace_core import streams
 from turntrace_core.calls import Call
@@ -21,27 +22,27 @@ Function = Callable[..., Any]
 
 _KEY = "_turntrace_follower"
 _LAST_BYTES = b"event: message_stop\n"
-_TEXT_EVENT = "response.output_text.delta"
 
 
-def folding(api: Api) -> Callable[[list[Any]], Json]:
-    """`api.fold`, for what a `Follower` keeps: events, bare pieces of text, and SSE bytes."""
+def translator(api: Api) -> Api:
+    """`api`, for what litellm's streams give: its own objects, dicts, or SSE bytes."""
 
     def fold(kept: list[Any]) -> Json:
         events: list[Any] = []
         for kind, run in groupby(kept, type):
             if kind is bytes:
                 events += http_replies.sse_events(b"".join(run))
-            elif kind is str and api.name == "responses":
-                events.append(events[-1] | {"delta": "".join(run)})
             else:
                 events += run
         return api.fold(events) if events else {}
 
-    return fold
+    def more(item: Any, last: Any) -> Any:
+        return api.more(item if type(item) is dict else vars(item), last)
+
+    return replace(api, fold=fold, more=_more_chat if api.name == "chat" else more)
 
 
-def _more_chat(chunk: Any) -> Any:
+def _more_chat(chunk: Any, last: Any) -> Any:
     """The text of a chunk that holds only more text of the first choice."""
     (choice,) = chunk.__dict__["choices"]
     fields = choice.__pydantic_extra__
@@ -53,53 +54,32 @@ def _more_chat(chunk: Any) -> Any:
 
 
 class Follower(streams.Follower):
-    """Most chunks are only more text, and only that text is kept."""
-
-    _text_index: int | None = None
-    """The output item that the latest event, if that was a piece of a response's text, belongs to."""
-
     def __init__(self, call: Call, attempt: Attempt, stream: Any) -> None:
         super().__init__(call)
         self.attempt = attempt
         self._stream = weakref.ref(stream)
-        self._is_chat = call.api.name == "chat"
         self._finaliser = weakref.finalize(stream, self.left)
         self._finaliser.atexit = False
 
     def took(self, item: Any) -> None:
-        call = self.call
-        call.seen_ns = time_ns()
-        try:
-            if self._is_chat:
-                text = _more_chat(item) if call.first_chunk_ns else None
-            else:
-                fields = item.__dict__
-                is_more = fields["type"] == _TEXT_EVENT and fields["output_index"] == self._text_index
-                text = fields["delta"] if is_more else None
-        except (AttributeError, LookupError, TypeError, ValueError):
-            text = None
-        if type(text) is str:
-            call.chunks.append(text)
-        else:
-            self._read(item)
+        self.see(item)
         self.reading = False
         if self.over:
             self.end()
 
     @guarded
-    def _read(self, item: Any) -> None:
+    def see_whole(self, event: Any) -> None:
         call = self.call
-        if isinstance(item, bytes | str):
-            call.chunks.append(data := item.encode() if isinstance(item, str) else item)
+        if isinstance(event, bytes | str):
+            call.chunks.append(data := event.encode() if isinstance(event, str) else event)
             self.over = _LAST_BYTES in data
             if not call.first_chunk_ns:
                 call.note_output(http_replies.sse_events(b"".join(call.chunks[-2:])))
             return
-        self.see(event := objects.body(item))
+        super().see_whole(objects.body(event))
         if self.over:
-            self.attempt.ledger.notes = objects.hidden(getattr(item, "response", None))
-        self._text_index = event.get("output_index") if event.get("type") == _TEXT_EVENT else None
-        if "usage" in (notes := objects.hidden(item)):  # It is filled in when the stream ends.
+            self.attempt.ledger.notes = objects.hidden(getattr(event, "response", None))
+        if "usage" in (notes := objects.hidden(event)):  # It is filled in when the stream ends.
             self.attempt.ledger.ending = notes
 
     def end(self, error: BaseException | None = None) -> None:

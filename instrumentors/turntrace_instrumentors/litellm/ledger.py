@@ -22,24 +22,23 @@ from turntrace_instrumentors.translators.reading import dollars, obj
 _PUBLIC_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version", "anthropic-beta")
 _ANTHROPIC_RATES = ("speed", "inference_geo", "service_tier")
 
-current: ContextVar["Attempt | None"] = ContextVar("turntrace_litellm", default=None)
+current: ContextVar["Attempt | None"] = calls.covered
 
 
 class within:
     """Makes an attempt the current one, and covers the SDKs that it calls. None: outside any."""
 
-    __slots__ = ("_attempt", "_tokens", "is_collected")
+    __slots__ = ("_attempt", "_token", "is_collected")
 
     def __init__(self, attempt: "Attempt | None") -> None:
         self._attempt, self.is_collected = attempt, False
 
     def __enter__(self) -> None:
-        self._tokens = current.set(self._attempt), calls.covered.set(self._attempt is not None)
+        self._token = current.set(self._attempt)
 
     def __exit__(self, *raised: object) -> None:
         try:
-            current.reset(self._tokens[0])
-            calls.covered.reset(self._tokens[1])
+            current.reset(self._token)
         except ValueError:  # The collector is closing an abandoned coroutine, in another context.
             self.is_collected = True
 

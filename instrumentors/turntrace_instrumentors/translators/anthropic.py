@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from turntrace_core import messages
+from turntrace_core import messages, resent
 from turntrace_core.records import Json, Usage
 from turntrace_core.wire import Api, Reply, Request, tier_context
 from turntrace_instrumentors.translators import reading
@@ -75,6 +75,10 @@ def _parts(content: Any) -> list[Json]:
     return [part for block in objects(content) for part in _block(block)]
 
 
+def _message(given: Json) -> Json:
+    return {"role": word(given.get("role")) or "user", "parts": _parts(given.get("content"))}
+
+
 def _tool(given: Json) -> Json:
     kind = word(given.get("type"))
     return reading.tool(given, "function" if kind in (None, "custom") else str(kind), "input_schema")
@@ -82,14 +86,12 @@ def _tool(given: Json) -> Json:
 
 def read_request(body: Json) -> Request:
     system = _parts(body.get("system"))
-    sent = [
-        {"role": word(each.get("role")) or "user", "parts": _parts(each.get("content"))}
-        for each in objects(body.get("messages"))
-    ]
+    sent = resent.history(_message, objects(body.get("messages")))
+    tools = body.get("tools")
     return Request(
         word(body.get("model")) or "",
         [{"role": "system", "parts": system}, *sent] if system else sent,
-        [_tool(each) for each in objects(body.get("tools"))],
+        resent.translated(_tool, objects(tools)) if tools else [],
         reading.parameters(body),
         stream=bool(body.get("stream")),
         separate_system=bool(system),
@@ -158,15 +160,16 @@ def read_reply(body: Json) -> Reply:
     return reply
 
 
-def _brief(event: Any) -> Any:
-    """A delta as `((index, field), piece)`. Any other event stays as it is."""
-    try:
-        delta = event["delta"]
-        field, index = _DELTA_FIELDS[delta["type"]], event.get("index")
-        piece = delta[field]
-    except (LookupError, TypeError):
-        return event
-    return ((index if type(index) is int else 0, field), piece) if type(piece) is str else None
+def _more(event: Any, last: Any) -> Any:
+    delta = event["delta"]
+    kind = delta["type"]
+    is_more = kind == last["delta"]["type"] and event["index"] == last["index"]
+    return delta[_DELTA_FIELDS[kind]] if is_more else None
+
+
+def _going_on(last: Json, more: str) -> Json:
+    delta = obj(last.get("delta"))
+    return last | {"delta": delta | {_DELTA_FIELDS.get(text(delta.get("type")), ""): more}}
 
 
 def fold(events: list[Any]) -> Json:
@@ -174,18 +177,16 @@ def fold(events: list[Any]) -> Json:
     usage: Json = {}
     blocks: dict[int, Json] = {}
     pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
-    for event in events:
-        event = _brief(event) if type(event) is dict else event
-        if type(event) is tuple:
-            pieces[event[0]].append(event[1])
-            continue
-        event = obj(event)
+    for event in reading.with_more(events, _going_on):
         kind, index = event.get("type"), event.get("index")
         index = index if type(index) is int else 0
-        if kind == "content_block_start":
+        delta = obj(event.get("delta"))
+        if field := _DELTA_FIELDS.get(text(delta.get("type"))):
+            pieces[index, field].append(text(delta.get(field)))
+        elif kind == "content_block_start":
             blocks[index] = dict(obj(event.get("content_block")))
         elif kind in ("message_start", "message_delta"):
-            fields = obj(event.get("message") or event.get("delta"))
+            fields = obj(event.get("message")) or delta
             # Until the closing counts come, the output count is only that of the first token.
             body |= {key: value for key, value in fields.items() if value} | {
                 "cut_short": kind == "message_start"
@@ -211,8 +212,8 @@ API = Api(
     read_reply,
     fold,
     lambda event: event.get("type") == "content_block_delta" or "name" in obj(event.get("content_block")),
-    frozenset(("message_stop",)),
+    ("message_stop",),
     messages_key="messages",
     system_key="system",
-    brief=_brief,
+    more=_more,
 )

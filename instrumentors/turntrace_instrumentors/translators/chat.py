@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from turntrace_core import messages
+from turntrace_core import messages, resent
 from turntrace_core.records import Json
 from turntrace_core.wire import Api, Reply, Request
 from turntrace_instrumentors.translators import chat_stream, openai_usage, reading
@@ -115,12 +115,12 @@ def _tool(given: Json) -> Json:
 
 def read_request(body: Json) -> Request:
     sent = objects(body.get("messages"))
-    request = Request(word(body.get("model")) or "", [message(each) for each in sent], chat_messages=sent)
+    request = Request(word(body.get("model")) or "", resent.history(message, sent), chat_messages=sent)
     if len(body) > 2:
         request.parameters, request.stream = reading.parameters(body), bool(body.get("stream"))
         request.user = word(body.get("safety_identifier") or body.get("user"))
         if tools := body.get("tools") or body.get("functions"):
-            request.tools = [_tool(each) for each in objects(tools)]
+            request.tools = resent.translated(_tool, objects(tools))
             request.forces_tool = reading.forces_tool(body.get("tool_choice") or body.get("function_call"))
     return request
 
@@ -147,5 +147,5 @@ API = Api(
     chat_stream.has_output,
     messages_key="messages",
     is_whole=chat_stream.is_whole,
-    brief=chat_stream.brief,
+    more=chat_stream.more,
 )

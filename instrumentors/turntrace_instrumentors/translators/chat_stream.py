@@ -82,17 +82,13 @@ class _Choice:
         return {**self.ending, "message": message, "text": "".join(self.texts["text"])}
 
 
-def brief(chunk: Any) -> Any:
-    """Most chunks hold nothing but a piece of the first choice's text. That piece stands for them."""
-    try:
-        (choice,) = chunk["choices"]
-        delta = choice["delta"]
-        if len(delta) == 1 and not (choice.get("index") or choice.get("finish_reason") or chunk.get("usage")):
-            piece = delta.get("content")
-            return piece if type(piece) is str else chunk
-    except (LookupError, TypeError, ValueError, AttributeError):
-        pass
-    return chunk if type(chunk) is dict else None
+def more(chunk: Any, last: Any) -> Any:
+    """A piece of the first choice's text, from a chunk that holds nothing else."""
+    (choice,) = chunk["choices"]
+    delta = choice["delta"]
+    if len(delta) == 1 and not (choice.get("index") or choice.get("finish_reason") or chunk.get("usage")):
+        return delta.get("content")
+    return None
 
 
 def _add(chunk: Json, choices: defaultdict[int, _Choice], usage: Json) -> None:

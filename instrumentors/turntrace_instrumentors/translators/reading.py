@@ -1,5 +1,7 @@
 """Reads JSON from the wire, where any field may be missing, null or of the wrong type."""
 
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from math import isfinite
 from typing import Any
 
@@ -28,6 +30,17 @@ def objects(value: Any) -> list[Json]:
     if not isinstance(value, list | tuple):
         return []
     return [item if type(item) is dict else obj(item) for item in value]
+
+
+def with_more(events: list[Any], goes_on: Callable[[Json, str], Json]) -> Iterator[Json]:
+    """A stream's events, with one that `goes_on` from the last in place of each run of bare text."""
+    last = _NOTHING
+    for kind, run in groupby(events, type):
+        if kind is str:
+            yield goes_on(last, "".join(run))
+        else:
+            for last in map(obj, run):
+                yield last
 
 
 def text(value: Any) -> str:

@@ -1,15 +1,16 @@
 """OpenAI's Responses."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from turntrace_core import content, messages
+from turntrace_core import content, messages, resent
 from turntrace_core.records import Json
 from turntrace_core.wire import Api, Reply, Request
 from turntrace_instrumentors.translators import chat, openai_usage, reading
 from turntrace_instrumentors.translators.reading import count, obj, objects, text, word
 
-_LAST_EVENTS = frozenset(("response.completed", "response.incomplete", "response.failed", "error"))
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
 _RUN_BY_THE_APP = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
 _DEFAULT_IMAGE_MODEL = "gpt-image-1"
 
@@ -77,26 +78,31 @@ def _hosted_call(item: Json, kind: str) -> list[Json]:
     return [call, messages.blob_part("image", mime_type, image)] if image else [call]
 
 
+def _message(item: Json) -> Json:
+    role, parts = _item(item)
+    return {"role": role, "parts": parts}
+
+
 def _messages(given: Any) -> list[Json]:
     """The items of one reply make one message."""
     if isinstance(given, str):
         return [messages.text_message("user", given)]
     found: list[Json] = []
-    for item in objects(given):
-        role, parts = _item(item)
-        if found and role == "assistant" == found[-1]["role"]:
-            found[-1]["parts"] += parts
+    for message in resent.history(_message, objects(given)):
+        if message["role"] == "assistant" and found and found[-1]["role"] == "assistant":
+            found[-1] = {"role": "assistant", "parts": found[-1]["parts"] + message["parts"]}
         else:
-            found.append({"role": role, "parts": parts})
+            found.append(message)
     return found
 
 
-def _tools(given: Any) -> list[Json]:
-    found = []
+def _definitions(given: Any) -> Iterator[Json]:
     for each in objects(given):
-        kind = word(each.get("type")) or "function"
-        found += _tools(each.get("tools")) if kind == "namespace" else [reading.tool(each, kind)]
-    return found
+        yield from _definitions(each.get("tools")) if each.get("type") == "namespace" else [each]
+
+
+def _tool(given: Json) -> Json:
+    return reading.tool(given, word(given.get("type")) or "function")
 
 
 def read_request(body: Json) -> Request:
@@ -105,7 +111,7 @@ def read_request(body: Json) -> Request:
     return Request(
         word(body.get("model")) or "",
         system + _messages(body.get("input")),
-        _tools(body.get("tools")),
+        resent.translated(_tool, list(_definitions(tools))) if (tools := body.get("tools")) else [],
         reading.parameters(body),
         stream=bool(body.get("stream")),
         separate_system=bool(system),
@@ -181,7 +187,7 @@ def fold(events: list[Any]) -> Json:
     body: Json = {"status": "in_progress"}
     items: dict[int, Json] = {}
     deltas: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for event in objects(events):
+    for event in reading.with_more(events, lambda last, more: last | {"delta": more}):
         kind, index = text(event.get("type")), count(event.get("output_index")) or 0
         if kind.endswith(".delta"):
             deltas[index][kind].append(text(event.get("delta")))
@@ -196,6 +202,11 @@ def fold(events: list[Any]) -> Json:
             body |= obj(event.get("response")) | {"status": body["status"]}
     output = [_unfinished(items.get(index, {}), deltas[index]) for index in sorted({*items, *deltas})]
     return body | {"output": body.get("output") or [item for item in output if item]}
+
+
+def _more(event: Any, last: Any) -> Any:
+    is_more = event["type"] == last["type"] and event["output_index"] == last["output_index"]
+    return event["delta"] if is_more else None
 
 
 def _final(event: Json) -> Json:
@@ -214,4 +225,5 @@ API = Api(
     _LAST_EVENTS,
     messages_key="input",
     system_key="instructions",
+    more=_more,
 )

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from turntrace_core import messages
 from turntrace_core.records import Json
+from turntrace_core.resent import Known
 
 _POSITIVE = 2**62 - 1
 _WORD = re.compile(r"\w+")
@@ -76,7 +77,10 @@ class History:
 
     def _read(self, given: list[Json]) -> None:
         for message in given:
-            marks = marks_of(message)
+            if type(message) is not Known:
+                marks = marks_of(message)
+            else:
+                marks = message.marks = message.marks or marks_of(message)
             self.marks += marks
             if marks and marks[-1] >= 0 and message["role"] == "user":
                 self.question = marks[-1]

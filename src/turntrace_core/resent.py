@@ -1,0 +1,67 @@
+"""An agent sends its whole history and its tools with each call. Each of them is translated and encoded only once."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import msgspec
+
+from turntrace_core import codec
+from turntrace_core.records import Json
+
+MAX_BYTES = 16 * 2**20
+MAX_ITEM_BYTES = 32 * 2**10
+"""With a larger one, finding it again would take about as long as reading it anew."""
+
+_BYTES_PER_ITEM = 1000
+
+Read = Callable[[Json], Json]
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder().decode
+
+
+class Known(Json):
+    """A translated message or tool, with what has been worked out from it. Calls share it, so never change it."""
+
+    __slots__ = ("encoded", "marks")
+    encoded: bytes
+    marks: list[int]
+
+
+_known: defaultdict[Read, dict[int, Json]] = defaultdict(dict)
+_bytes = 0
+
+
+def _learn(read: Read, packed: bytes) -> Json:
+    global _bytes
+    if _bytes > MAX_BYTES:
+        forget()
+    item = Known(read(_unpack(packed)))  # From a copy: the app may change its own.
+    item.encoded, item.marks = codec.encode(item), []
+    _known[read][hash(packed)] = item
+    _bytes += 2 * len(packed) + _BYTES_PER_ITEM
+    return item
+
+
+def translated(read: Read, given: list[Json]) -> list[Json]:
+    """`read` of each. They are known by their content, since apps edit their history in place, or load it anew."""
+    try:
+        packed = list(map(_pack, given))
+        found = list(map(_known[read].get, map(hash, packed)))
+        return [
+            known or (_learn(read, data) if len(data) <= MAX_ITEM_BYTES else read(item))
+            for known, data, item in zip(found, packed, given, strict=True)
+        ]
+    except (TypeError, ValueError, OverflowError, RecursionError):  # They are not plain data.
+        return list(map(read, given))
+
+
+def history(read: Read, given: list[Json]) -> list[Json]:
+    """The last message is new, and may never come again."""
+    return [*translated(read, given[:-1]), read(given[-1])] if len(given) > 1 else list(map(read, given))
+
+
+def forget() -> None:
+    global _bytes
+    _known.clear()
+    _bytes = 0
