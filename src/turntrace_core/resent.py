@@ -1,4 +1,4 @@
-"""An agent sends its whole history and its tools with each call. Each of them is translated and encoded only once."""
+"""An agent sends its whole history and its tools with each call. What comes again is not read and encoded again."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,6 +12,7 @@ MAX_BYTES = 16 * 2**20
 MAX_ITEM_BYTES = 32 * 2**10
 """With a larger one, finding it again would take about as long as reading it anew."""
 
+_BYTES_PER_KEY = 100
 _BYTES_PER_ITEM = 1000
 
 Read = Callable[[Json], Json]
@@ -28,17 +29,23 @@ class Known(Json):
     marks: list[int]
 
 
-_known: defaultdict[Read, dict[int, Json]] = defaultdict(dict)
+_known: defaultdict[Read, dict[int, Json | None]] = defaultdict(dict)
+"""By the hash of what was sent. None for one that came only once: most of those never come again."""
 _bytes = 0
 
 
-def _learn(read: Read, packed: bytes) -> Json:
+def _read_anew(read: Read, given: Json, packed: bytes) -> Json:
     global _bytes
     if _bytes > MAX_BYTES:
         forget()
+    known, key = _known[read], hash(packed)
+    if key not in known or len(packed) > MAX_ITEM_BYTES:
+        known[key] = None
+        _bytes += _BYTES_PER_KEY
+        return read(given)
     item = Known(read(_unpack(packed)))  # From a copy: the app may change its own.
     item.encoded, item.marks = codec.encode(item), []
-    _known[read][hash(packed)] = item
+    known[key] = item
     _bytes += 2 * len(packed) + _BYTES_PER_ITEM
     return item
 
@@ -47,10 +54,10 @@ def translated(read: Read, given: list[Json]) -> list[Json]:
     """`read` of each. They are known by their content, since apps edit their history in place, or load it anew."""
     try:
         packed = list(map(_pack, given))
-        found = list(map(_known[read].get, map(hash, packed)))
+        found = map(_known[read].get, map(hash, packed))
         return [
-            known or (_learn(read, data) if len(data) <= MAX_ITEM_BYTES else read(item))
-            for known, data, item in zip(found, packed, given, strict=True)
+            known or _read_anew(read, item, data)
+            for known, item, data in zip(found, given, packed, strict=True)
         ]
     except (TypeError, ValueError, OverflowError, RecursionError):  # They are not plain data.
         return list(map(read, given))

@@ -28,7 +28,7 @@ def using(arguments):
 
 @given(st.lists(JSON, max_size=6))
 def test_values_that_compare_equal_are_still_told_apart(values):
-    for value in [*values, 1, True, 1.0, {"x": 1, "y": 2}, {"y": 2, "x": 1}, *values]:
+    for value in [*values, 1, True, 1.0, {"x": 1, "y": 2}, {"y": 2, "x": 1}] * 3:
         body = using(value)
         afresh = [anthropic._message(each) for each in body["messages"]]
         assert content.messages(anthropic.read_request(body).messages) == content.messages(afresh)
@@ -38,7 +38,8 @@ def test_values_that_compare_equal_are_still_told_apart(values):
 def test_a_history_that_is_edited_in_place_is_recorded_as_it_was_sent(redact):
     body = using(["first"])
     sent_by_another = copy.deepcopy(body)
-    anthropic.read_request(body)
+    for _ in range(2):
+        anthropic.read_request(body)
     body["messages"][0]["content"][0]["input"]["value"][0] = "second"
     turntrace.instrument(trace_dir=None, redact=redact)
     for each in (sent_by_another, body):
@@ -49,12 +50,14 @@ def test_a_history_that_is_edited_in_place_is_recorded_as_it_was_sent(redact):
     assert [("first" in line, "second" in line) for line in lines] == [(True, False), (False, True)]
 
 
-def test_a_message_is_read_once_until_the_cap_is_reached(monkeypatch):
+def test_a_message_that_came_twice_is_known_until_the_cap_is_reached(monkeypatch):
+    def read(text):
+        return resent.translated(chat.message, [{"role": "user", "content": text}])[0]
+
     resent.forget()
     monkeypatch.setattr(resent, "MAX_BYTES", 50_000)
-    first = [{"role": "user", "content": "Hello"}]
-    (known,) = resent.translated(chat.message, first)
-    assert resent.translated(chat.message, copy.deepcopy(first))[0] is known
-    resent.translated(chat.message, [{"role": "user", "content": f"{at}" * 999} for at in range(30)])
-    (again,) = resent.translated(chat.message, first)
-    assert again == known and again is not known
+    first, second, third = (read("Hello") for _ in range(3))
+    assert first == second and first is not second and second is third
+    for number in range(60):
+        read(f"{number // 2}" * 999)
+    assert read("Hello") is not third
