@@ -68,7 +68,8 @@ class ReportedCall:
     def __init__(self, describe: Callable[[], tuple[Request, Origin]], embeds: bool = False) -> None:
         self._describe, self._embeds, self._start_ns = describe, embeds, time_ns()
         self._witness, self._scope = _Witness(), steps.scope.get()
-        self._witnesses = (*calls.witnesses.get(), self._witness)
+        self._around = calls.witnesses.get()
+        self._witnesses = (*self._around, self._witness)
         with process.lock:
             # A stream may be read after the run that asked for it has ended.
             self._place = steps.here()
@@ -76,9 +77,11 @@ class ReportedCall:
                 self._place.turn.running[self] = self.end
 
     def enter(self) -> Any:
-        witnesses = {id(each): each for each in (*calls.witnesses.get(), *self._witnesses)}
+        witnesses = self._witnesses
+        if (around := calls.witnesses.get()) is not self._around:
+            witnesses = tuple({id(each): each for each in around + witnesses}.values())
         scope = None if steps.scope.get() is self._scope else self._scope
-        return calls.witnesses.set(tuple(witnesses.values())), scope and scope.enter()
+        return calls.witnesses.set(witnesses), scope and scope.enter()
 
     def leave(self, entered: Any) -> None:
         with suppress(ValueError):  # A generator is being finalised in another context than it ran in.

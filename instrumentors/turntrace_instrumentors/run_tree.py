@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry import context
 from opentelemetry.trace import TracerProvider
 
-from turntrace_core import calls, codec, content, failures, janitor, process, settings, spans, steps
+from turntrace_core import calls, codec, failures, janitor, process, runs, settings, spans, steps
 from turntrace_core.declared import DeclaredTurn, name_conversation
 from turntrace_core.guard import guarded
 from turntrace_core.inference import placing
@@ -82,9 +82,12 @@ class Step(Run):
                 Scope.leave(entered)
 
     def end(self, output: Any, error: BaseException | Failure | None) -> None:
-        guarded(self.step.finish)(output, failure := _failure(error))
-        if self._turn is not None:
-            self._turn.finish(failure)
+        failure = _failure(error)
+        try:
+            self.step.finish(output, failure)
+        finally:
+            if self._turn is not None:
+                self._turn.finish(failure)
 
 
 class Tool(Run):
@@ -147,7 +150,7 @@ class Switch:
                 settings.configure()
                 spans.switch_on(self._provider)
             self._provider, self._is_new = None, False
-        return spans.are_on() and not content.redacting.get()
+        return runs.are_recorded()
 
 
 def start(id: Hashable, parent_id: Hashable, make: Callable[[], Run]) -> Run | None:
@@ -188,9 +191,19 @@ def end(
         if run.unwatch is not None:
             run.unwatch()
             run.unwatch = None
-        given = output if output is None or isinstance(run, Model) else guarded(output)()
+        given = output if output is None or isinstance(run, Model) else _read(output)
         cause = failed(error) if isinstance(error, BaseException) else error
-        janitor.run_safely(partial(guarded(run.end), given, cause))  # A dropped stream ends in a finaliser.
+        janitor.run_safely(partial(_end, run, given, cause))  # A dropped stream ends in a finaliser.
+
+
+@guarded
+def _read(output: Callable[[], Any]) -> Any:
+    return output()
+
+
+@guarded
+def _end(run: Run, output: Any, error: BaseException | Failure | None) -> None:
+    run.end(output, error)
 
 
 process.in_forked_child(running.clear)

@@ -18,15 +18,12 @@ MAX_MESSAGES = 4
 """Of one list. Each step of an agent is handed the whole history, which its model calls record already."""
 
 _SCALARS = (str, int, float, bool, type(None), Enum, date, time, timedelta, Decimal, UUID, PurePath)
+_LISTS = (list, tuple, set, frozenset)
 _QUESTIONS = ("input", "question", "query", "user_input", "user_msg", "message", "str_or_query_bundle")
 
 
-class Message(dict[str, Any]):
-    """A framework's message, in brief."""
-
-
-def brief(message: Json) -> Message:
-    return Message(role=message["role"], content="\n".join(map(messages.part_text, message["parts"])))
+def brief(message: Json) -> Json:
+    return {"role": message["role"], "content": "\n".join(map(messages.part_text, message["parts"]))}
 
 
 def named(value: Any) -> str:
@@ -62,20 +59,22 @@ def _is_message(value: Any) -> bool:
 
 
 def _data(value: Any, own: Callable[[Any], Any], within: tuple[int, ...]) -> Any:
-    if isinstance(value, _SCALARS):
+    is_dict = type(value) is dict
+    if not is_dict and isinstance(value, _SCALARS):
         return value
     if len(within) >= MAX_DEPTH or id(value) in within:
         return named(value)
     within = (*within, id(value))
-    if isinstance(value, list | tuple | set | frozenset):
-        return _items(list(value), own, within)
-    if type(value) is not dict:
-        value = own(value)
-        if isinstance(value, str | Message):
+    if not is_dict:
+        if isinstance(value, _LISTS):
+            return _items(list(value), own, within)
+        if isinstance(value := own(value), str):
             return value
-    if (fields := _fields(value)) is None:
+    if (fields := value if type(value) is dict else _fields(value)) is None:
         return named(value)  # Its `repr` may show a key, and its `str` may use up a stream.
-    return {key: _data(item, own, within) for key, item in list(fields.items())}
+    return {
+        key: item if type(item) is str else _data(item, own, within) for key, item in list(fields.items())
+    }
 
 
 def data(value: Any, own: Callable[[Any], Any]) -> Any:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, overload
 
-from turntrace_core import content, failures, runs, spans
-from turntrace_core.guard import guarded
+from turntrace_core import failures, runs
 from turntrace_core.inference import plain_text
 from turntrace_core.runs import FunctionRun, ToolRun
-from turntrace_core.wrapping import Activity, F, arguments_reader, name_of, wrap
+from turntrace_core.signatures import arguments_reader, name_of
+from turntrace_core.wrapping import Activity, F, wrap
 
 
 class _Running:
@@ -20,15 +20,11 @@ class _Running:
         self._run.finish(result, failures.of_ending(error))
 
 
-def _is_recorded() -> bool:
-    return spans.are_on() and not content.redacting.get()
-
-
 def _traced(function: F, name: str, start: Callable[[str, Any], ToolRun | FunctionRun]) -> F:
     read = arguments_reader(function)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity | None:
-        if not _is_recorded() or (start is ToolRun and runs.is_covered(name)):
+        if not runs.are_recorded() or (start is ToolRun and runs.is_covered(name)):
             return None
         return _Running(start(name, read(args, kwargs)))
 
@@ -60,5 +56,5 @@ def step(function: Any = None, /, *, name: str | None = None) -> Any:
 
 def log(value: Any, name: str | None = None) -> None:
     """Add `value` to the current turn, as a `log` event."""
-    if _is_recorded():
-        guarded(runs.log)(value, name)
+    if runs.are_recorded():
+        runs.log(value, name)

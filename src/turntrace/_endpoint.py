@@ -13,7 +13,8 @@ from turntrace._endpoint_reply import Watch, reply_type, resolved
 from turntrace_core import failures, spans, turns
 from turntrace_core.declared import DeclaredTurn
 from turntrace_core.guard import guarded
-from turntrace_core.wrapping import follow, is_stream, name_of, wrap
+from turntrace_core.signatures import name_of
+from turntrace_core.wrapping import follow, is_stream, wrap
 
 RUN_ID_HEADER = "X-Run-Id"
 

@@ -12,8 +12,8 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no
 from turntrace_core import codec, process
 from turntrace_core.inference import exchanges
 from turntrace_core.records import Json, Metadata, Usage
+from turntrace_core.signatures import name_of
 from turntrace_core.turns import Turn
-from turntrace_core.wrapping import name_of
 
 
 class Tokens(TypedDict):

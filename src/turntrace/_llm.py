@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 from typing import Any, overload
 
 from turntrace_core import calls, content
 from turntrace_core.records import Json
+from turntrace_core.signatures import arguments_reader, name_of
 from turntrace_core.wire import Origin, Reply, Request
-from turntrace_core.wrapping import LEFT, F, arguments_reader, name_of, wrap
+from turntrace_core.wrapping import LEFT, F, wrap
 from turntrace_instrumentors.reported_call import ReportedCall, ended, origin_named
 from turntrace_instrumentors.translators import chat, openai_usage, reading
 
@@ -43,12 +45,17 @@ def _report(value: Any) -> Json | None:
     return fields if "usage" in fields or "cost" in fields or "message" in fields else None
 
 
+def _with_texts_joined(pieces: list[Any]) -> list[Any]:
+    groups = groupby(pieces, type)
+    return [piece for kind, group in groups for piece in (["".join(group)] if kind is str else group)]
+
+
 def _reply(pieces: list[Any], is_whole: bool) -> Reply:
     """Texts add up. A report's `usage`, `cost` and `model` replace those before it."""
     if len(pieces) == 1 and reading.objects((body := reading.obj(pieces[0])).get("choices")):
         return chat.read_reply(body)
     said, reported = [], {}
-    for piece in pieces:
+    for piece in _with_texts_joined(pieces):
         if (report := _report(piece)) is not None:
             reported.update({key: value for key, value in report.items() if value is not None})
             piece = report.get("message")

@@ -6,12 +6,20 @@ from typing import Any
 
 from opentelemetry.trace import SpanKind
 
-from turntrace_core import codec, content, process, settings, steps
+from turntrace_core import codec, content, process, snapshots, spans, steps
+from turntrace_core.guard import guarded
 from turntrace_core.inference import asks, placing
-from turntrace_core.records import Event, Failure, Json, Log, McpTrace, StepEvent, ToolResult
+from turntrace_core.records import Failure, Json, Log, McpTrace, StepEvent, ToolResult
 from turntrace_core.steps import Place, Step
 
 UNFINISHED = Failure("unfinished", "the process exited first")
+NOTHING = object()
+"""The result of a run that never gave one. A tool that returns None shows `null`."""
+
+
+def are_recorded() -> bool:
+    """Not inside the redact hook: what that does holds raw content."""
+    return spans.are_on() and not content.redacting.get()
 
 
 class _Run(Step):
@@ -26,11 +34,28 @@ class _Run(Step):
         if self._own_turn is not None:
             self.turn.outcome, self.turn.metadata.name = "ok", self.name
 
-    def _record(self, events: Sequence[Event], mcp_traces: Sequence[McpTrace]) -> None:
+    def finish(
+        self,
+        result: Any = NOTHING,
+        failure: Failure | None = None,
+        attributes: Json | None = None,
+        mcp_traces: Sequence[McpTrace] = (),
+    ) -> None:
+        if not self.claim_end():
+            return
+        self.failure = failure
+        self.stamp(event := self._end_with(result, attributes or {}))
         with process.lock:
-            if self._own_turn is self.turn and (self.failure or self.turn.outcome):
-                self.turn.end("error" if self.failure else "ok", self.failure)
-            self.record(events, mcp_traces)
+            if self._own_turn is self.turn and (failure or self.turn.outcome):
+                self.turn.end("error" if failure else "ok", failure)
+            self.record([event], mcp_traces)
+
+    def _end_with(self, result: Any, attributes: Json) -> ToolResult | StepEvent:
+        """End the span, and give the event that stands for it."""
+        raise NotImplementedError
+
+    def abandon(self) -> None:
+        self.finish(failure=UNFINISHED)
 
 
 class ToolRun(_Run):
@@ -51,9 +76,9 @@ class ToolRun(_Run):
         kind: SpanKind = SpanKind.INTERNAL,
         place: Place | None = None,
     ) -> None:
-        self.name, self.arguments = codec.clean(name), codec.snapshot(arguments)
-        if settings.current.redact is not None:
-            content.data(self.arguments)  # The hook then need not run under the lock.
+        self.name, self.arguments = codec.clean(name), snapshots.copy(arguments)
+        # Made first, so that a redact hook does not run under the lock.
+        asked = asks.call_event(self.name, self.arguments, None, 0, None)
         with process.lock:
             place, ask = (place, None) if place else placing.for_run(self.name, self.arguments, call_id)
             self._ask, self._call_id = ask, ask.call_id if ask else call_id
@@ -62,31 +87,17 @@ class ToolRun(_Run):
             if ask is not None:
                 ask.take(self.name, self.arguments)
             if ask is None or self.turn is not ask.place.turn:
-                self.turn.add(
-                    [
-                        asks.call_event(
-                            self.name, self.arguments, self._call_id, self.start_ns, self.parent_span_id
-                        )
-                    ]
-                )
+                asked.call_id, asked.timestamp = self._call_id, self.start_ns / 1e9
+                asked.parent_span_id = self.parent_span_id
+                self.turn.add([asked])
             else:
                 ask.announce()
                 ask.recorded = True
 
-    def finish(
-        self,
-        result: Any = "",
-        failure: Failure | None = None,
-        attributes: Json | None = None,
-        mcp_traces: Sequence[McpTrace] = (),
-    ) -> None:
-        if not self.claim_end():
-            return
-        text, ask = content.as_text(result if isinstance(result, str) else codec.snapshot(result)), self._ask
+    def _end_with(self, result: Any, attributes: Json) -> ToolResult:
+        text, ask, failure = "" if result is NOTHING else snapshots.text(result), self._ask, self.failure
         event = ToolResult(ask.name if ask else self.name, content.text(text), self._call_id)
-        self.failure = failure
-        self.end(attributes or {}, asks.tool_content(self, (ask or self).arguments, event.content))
-        self.stamp(event)
+        self.end(attributes, asks.tool_content(self, (ask or self).arguments, event.content))
         if ask is not None:
             ask.result = text or (failure.message if failure else "")
             if self._own_turn is not None and (guest := self._own_turn.guest) is not None:
@@ -94,10 +105,7 @@ class ToolRun(_Run):
             ask.failed = failure is not None
             if failure is None and ask.ends_turn and self.turn is ask.place.turn:
                 self.turn.fallback = "ok"
-        self._record([event], mcp_traces)
-
-    def abandon(self) -> None:
-        self.finish(failure=UNFINISHED)
+        return event
 
 
 def is_covered(name: str) -> bool:
@@ -123,37 +131,24 @@ class FunctionRun(_Run):
         place: Place | None = None,
     ) -> None:
         self.name = codec.clean(name)
-        self._event = StepEvent(self.name, step_kind, content.plain_data(codec.snapshot(given)))
+        self._event = StepEvent(self.name, step_kind, snapshots.field(given))
         with process.lock:
             place = place or placing.for_step() or placing.as_bystander()
             self._start(place, self.name, dict(attributes or {}), kind)
 
     def given(self, value: Any) -> None:
         """Replace the input: a stream's is known only at its end."""
-        self._event.input = content.plain_data(codec.snapshot(value))
+        self._event.input = snapshots.field(value)
 
-    def finish(
-        self,
-        result: Any = None,
-        failure: Failure | None = None,
-        attributes: Json | None = None,
-        mcp_traces: Sequence[McpTrace] = (),
-    ) -> None:
-        if not self.claim_end():
-            return
-        self.failure, self._event.output = failure, content.plain_data(codec.snapshot(result))
-        self.end(attributes or {})
-        self.stamp(self._event)
-        self._record([self._event], mcp_traces)
-
-    def abandon(self) -> None:
-        self.finish(failure=UNFINISHED)
+    def _end_with(self, result: Any, attributes: Json) -> StepEvent:
+        self._event.output = None if result is NOTHING else snapshots.field(result)
+        self.end(attributes)
+        return self._event
 
 
+@guarded
 def log(value: Any, name: str | None) -> None:
-    event = Log(
-        content.plain_data(codec.snapshot(value)), name and codec.clean(str(name)), timestamp=time_ns() / 1e9
-    )
+    event = Log(snapshots.field(value), name and codec.clean(str(name)), timestamp=time_ns() / 1e9)
     with process.lock:
         place = placing.for_step() or placing.as_bystander() or placing.new_turn()
         if place.turn.anchor is None:

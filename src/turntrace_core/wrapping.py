@@ -1,17 +1,16 @@
 """Wraps a function, coroutine or generator so that each call of it runs as one activity."""
 
 import inspect
-import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Protocol, TypeVar, cast
 
 from opentelemetry import context
 
-from turntrace_core import codec, janitor, steps, turns
+from turntrace_core import janitor, snapshots, steps, turns
 from turntrace_core.guard import guarded
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,11 +38,21 @@ class Activity(Protocol):
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Activity | None]
 
 
+@guarded
+def _begun(begin: Begin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity | None:
+    return begin(args, kwargs)
+
+
+@guarded
+def _finish(activity: Activity, result: Any, error: BaseException | None) -> None:
+    activity.finish(result, error)
+
+
 class _Call:
     """One call of a wrapped function. As a context manager it surrounds each stretch of that function's code."""
 
     def __init__(self, begin: Begin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._activity = guarded(begin)(args, kwargs)
+        self._activity = _begun(begin, args, kwargs)
 
     def __enter__(self) -> None:
         self._entered = self._activity and self._activity.enter()
@@ -61,7 +70,7 @@ class _Call:
         activity, self._activity = self._activity, None
         if activity is not None:
             # A generator that was dropped ends inside a finaliser.
-            janitor.run_safely(partial(guarded(activity.finish), result, error))
+            janitor.run_safely(partial(_finish, activity, result, error))
         return result
 
     def returned(self, result: Any, follows: bool) -> Any:
@@ -90,28 +99,30 @@ class _GeneratorCall(_Call):
         self._see = getattr(self._activity, "see", None)
 
     def __enter__(self) -> None:
-        super().__enter__()
-        self._given, self._tokens = _ambient(), None
-        if self._own is not None:
-            scope, declared, current = self._own
-            self._tokens = steps.scope.set(scope), turns.declared.set(declared), context.attach(current)
+        if self._activity is not None:
+            self._entered, self._given = self._activity.enter(), _ambient()
+            if (own := self._own) is not None:
+                self._tokens = steps.scope.set(own[0]), turns.declared.set(own[1]), context.attach(own[2])
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._activity is not None:
-            now = _ambient()
-            self._own = None if all(map(operator.is_, now, self._given)) else now
-        if self._tokens is not None:
+        if self._activity is None:
+            return
+        now, given = _ambient(), self._given
+        if self._own is not None:
             with suppress(ValueError):  # It is being finalised in another context than it ran in.
                 steps.scope.reset(self._tokens[0])
                 turns.declared.reset(self._tokens[1])
                 context.detach(self._tokens[2])
-        super().__exit__(kind, error, traceback)
+        self._own = None if now[0] is given[0] and now[1] is given[1] and now[2] is given[2] else now
+        self._activity.leave(self._entered)
+        if error is not None:
+            self.raised(error)
 
     def keep(self, item: Any) -> Any:
         if self._see is not None:
             self._see(item)
         elif self._activity is not None and len(self._yields) < MAX_YIELDS:
-            self._yields.append(item if isinstance(item, str) else codec.snapshot(item))
+            self._yields.append(item if isinstance(item, str) else snapshots.copy(item))
         return item
 
     def raised(self, error: BaseException) -> None:
@@ -185,7 +196,7 @@ def follow(items: Any, activity: Activity) -> Any:
         return activity
 
     followed = (_generator if inspect.isgenerator(items) else _async_generator)(lambda: items, begin)()
-    end = partial(guarded(activity.finish), LEFT if hasattr(activity, "see") else None, None)
+    end = partial(_finish, activity, LEFT if hasattr(activity, "see") else None, None)
     unread = weakref.finalize(followed, janitor.run_safely, end)
     return followed
 
@@ -217,35 +228,3 @@ def wrap(function: F, begin: Begin, follows: bool = False) -> F:
         (inspect.iscoroutinefunction, coroutine),
     )
     return cast(F, wraps(function)(next((wrapper for is_kind, wrapper in kinds if is_kind(function)), plain)))
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
-
-
-def arguments_reader(
-    function: Callable[..., Any],
-) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:
-    """Names a call's arguments. `self` and a framework's context object are left out: they hold clients and keys."""
-    parameters: Iterable[inspect.Parameter] = ()
-    with suppress(ValueError):  # Some built-in functions have no signature.
-        parameters = inspect.signature(getattr(function, "__func__", function)).parameters.values()
-    positional = [
-        each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-    ]
-    if inspect.ismethod(function):
-        positional = positional[1:]
-    rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
-
-    def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        named = dict(zip(positional, args, strict=False), **kwargs)
-        if len(args) > len(positional):
-            named[rest] = args[len(positional) :]
-        return {
-            name: value
-            for name, value in named.items()
-            if name not in ("self", "cls")
-            and not type(value).__name__.endswith(("Context", "ContextWrapper", "Runtime"))
-        }
-
-    return read

@@ -9,7 +9,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from turntrace_core import content, spans
+from turntrace_core import runs
 from turntrace_instrumentors.base import Adapter, Wrapper
 from turntrace_instrumentors.mcp import fastmcp, sdk1, sdk2, tool_runner, transports
 
@@ -25,7 +25,7 @@ class MCPInstrumentor(Adapter):
         """The hooks are also set for an edit hook alone, which must leave MCP as it is."""
 
         def while_recording(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-            if spans.are_on() and not content.redacting.get():
+            if runs.are_recorded():
                 return wrapper(wrapped, instance, args, kwargs)
             return wrapped(*args, **kwargs)
 

@@ -168,9 +168,8 @@ class Request:
         traced = Traced(title, parent, attributes, kind)
         last = self.connection.last_turn
         if self._turn is None and self.is_outgoing and last is not None and not last.closed:
-            self._turn = (
-                last  # Frameworks list the tools before each model call, in a task that knows no turn.
-            )
+            # Frameworks list the tools before each model call, in a task that knows no turn.
+            self._turn = last
         if self.within is not None and self._turn is not None and not self.is_outgoing:
             # The handler's steps go under the client's run, which is the one that the record shows.
             self.scope = Scope(self._turn, self.within.traced, False, traced.span)

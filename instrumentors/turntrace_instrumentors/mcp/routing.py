@@ -62,13 +62,16 @@ def _of_this_task(connection: Connection) -> Request | None:
     return None if request is None or request.finished else request
 
 
-def _prompted_by(connection: Connection, sender: context.Context) -> Request | None:
+def _span_of_sender(message: Json) -> trace.SpanContext:
+    return trace.get_current_span(rpc.context_of(message.get("params"))).get_span_context()
+
+
+def _prompted_by(connection: Connection, message: Json) -> Request | None:
     """Our request that the peer was handling when it sent a message, if only one turn's can be meant."""
     if (request := _of_this_task(connection)) is not None and request.is_outgoing:
         return request
     in_flight = [each for each in connection.outgoing.values() if not each.is_set_up]
-    parent = trace.get_current_span(sender).get_span_context()
-    if parent.is_remote:
+    if len(in_flight) > 1 and (parent := _span_of_sender(message)).is_remote:
         span_id = f"{parent.span_id:016x}"
         in_flight = (
             [each for each in in_flight if each.traced.span_id == span_id]
@@ -180,16 +183,16 @@ def received(connection: Connection, message: Json, http_request: Any = None) ->
             connection.outgoing.get(key) or connection.given_up.pop(key, None),
         )
         return None
-    params = message.get("params")
-    sender = rpc.context_of(params)
     if "id" not in message:
         about = _named_by(message, connection.incoming, connection.outgoing)
         if about is None and not message["method"].endswith(("/list_changed", "/updated")):
-            about = _prompted_by(connection, sender)
+            about = _prompted_by(connection, message)
         _notice(connection, "received", message, about)
         return None
+    params = message.get("params")
+    sender = rpc.context_of(params)
     if connection.is_client:
-        within = _prompted_by(connection, sender)
+        within = _prompted_by(connection, message)
     else:
         within = _client_side_of(message, sender)
         connection.is_client, connection.is_mirror = False, connection.is_mirror or within is not None

@@ -83,7 +83,8 @@ def tool_text(result: Mapping[str, Any]) -> str:
     if isinstance(blocks, list) and blocks:
         text = "\n".join(map(_block_text, blocks))
     else:
-        text = content.as_text(result.get("structuredContent", ""))
+        structured = result.get("structuredContent", "")  # It is JSON data already, so it needs no copy.
+        text = structured if isinstance(structured, str) else codec.encode(structured).decode()
     return failures.scrub(text) if result.get("isError") is True else text
 
 

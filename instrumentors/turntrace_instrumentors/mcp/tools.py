@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.trace import SpanKind
 
-from turntrace_core import codec, failures, names, steps
+from turntrace_core import failures, names, snapshots, steps
 from turntrace_core.guard import guarded
 from turntrace_core.records import Failure, Json, McpTrace
 from turntrace_core.runs import UNFINISHED, ToolRun
@@ -34,9 +34,8 @@ class ToolCall(ToolRun):
     @guarded
     def returned(self, result: Any) -> None:
         reply = self.reply
-        if "content" not in reply and hasattr(
-            result, "model_dump"
-        ):  # It was fetched another way, as a task's.
+        # It may have been fetched another way, as a task's result is.
+        if "content" not in reply and hasattr(result, "model_dump"):
             reply = result.model_dump(by_alias=True, mode="json", exclude_none=True)
         self.finish(rpc.tool_text(reply), rpc.failure_of(rpc.TOOL_CALL, {"result": reply}), None, self.traces)
 
@@ -55,7 +54,7 @@ def _stands_for(run: ToolRun, name: str, arguments: Any) -> bool:
     if isinstance(run, ToolCall) or not isinstance(run.arguments, dict):
         return False
     # A function that passes its arguments on, or one that is told which tool to call.
-    given, sent = list(run.arguments.values()), codec.plain(arguments)
+    given, sent = list(run.arguments.values()), snapshots.copy(arguments)
     return (bool(sent) and sent == run.arguments) or (name in given and (not sent or sent in given))
 
 

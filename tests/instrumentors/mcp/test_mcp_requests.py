@@ -230,6 +230,21 @@ def test_a_tool_function_that_wraps_the_call_is_the_one_run(name, arguments, is_
     assert traffic(record).count("sent tools/call") == 1
 
 
+def test_a_function_that_passes_a_secret_on_is_still_one_run(recording):
+    async def main():
+        async with connect(SESSION) as client:
+
+            @turntrace.tool
+            async def say(**arguments):
+                await client.call_tool("echo", arguments)
+
+            await say(text="hi", api_key="k-123456")
+
+    run(main())
+    [record] = recording.exit()
+    assert [each["tool_name"] for each in events(record, "tool_call")] == ["say"]
+
+
 @each("memory")
 def test_a_served_function_may_have_our_decorator_too(way, recording):
     server, _ = shop.framework(way.flavour)

@@ -1,0 +1,85 @@
+"""The app's own values, such as a tool's arguments, as they are at this moment.
+
+`codec.snapshot` says what is recorded of them, but visits each item in Python. Most large values are plain data,
+which it would leave as it is. Finding that out is several times quicker, and the encoder then reads them directly.
+"""
+
+from datetime import date, datetime
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from turntrace_core import codec, content, settings
+
+MAX_KEYS = 2048
+MAX_KEY_LENGTH = 100
+
+_CONTAINERS = frozenset((dict, list, tuple))
+_PLAIN = _CONTAINERS | {str, int, float, bool, type(None), date, datetime, Decimal, UUID}
+
+_usual_keys: set[str] = set()
+"""Keys that a snapshot leaves as they are, and under which it hides nothing."""
+
+
+def _are_usual(keys: set[Any]) -> bool:
+    if not (new := keys - _usual_keys):
+        return True
+    if len(new) > MAX_KEYS // 8 or not all(type(key) is str and len(key) <= MAX_KEY_LENGTH for key in new):
+        return False
+    if codec.snapshot(sample := dict.fromkeys(new, "")) != sample:
+        return False
+    if len(_usual_keys) > MAX_KEYS:
+        _usual_keys.clear()
+    _usual_keys.update(new)
+    return True
+
+
+def _is_plain(value: Any) -> bool:
+    """Looks at all items of one depth together, so that most loops run in C."""
+    level, room = [value], codec.MAX_APP_ITEMS
+    keys: set[Any] = set()
+    for _ in range(codec.MAX_DEPTH):
+        if not (kinds := set(map(type, level))) <= _PLAIN:
+            return False
+        if int in kinds and [each for each in level if type(each) is int and each.bit_length() > 64]:
+            return False
+        if kinds.isdisjoint(_CONTAINERS):
+            return _are_usual(keys)
+        dicts = [each for each in level if type(each) is dict]
+        lists = [each for each in level if type(each) is list or type(each) is tuple]
+        if (room := room - sum(map(len, dicts + lists))) < 0:
+            return False
+        keys.update(*dicts)
+        level = list(chain(*map(dict.values, dicts), *lists))
+    return False
+
+
+def _view(value: Any) -> Any:
+    """It may be `value` itself, so it must be read before the app goes on."""
+    is_plain = type(value) is str or (type(value) in _CONTAINERS and _is_plain(value))
+    return value if is_plain else codec.snapshot(value)
+
+
+def copy(value: Any) -> Any:
+    """JSON data, not yet redacted."""
+    return msgspec.to_builtins(value) if _is_plain(value) else codec.snapshot(value)
+
+
+def text(value: Any) -> str:
+    """A string as it is, and anything else as JSON. Not yet redacted."""
+    seen = _view(value)
+    return seen if isinstance(seen, str) else codec.encode(seen).decode()
+
+
+def field(value: Any) -> Any:
+    """`value` as it may be recorded, for a field of an event."""
+    current = settings.current
+    if value is None or not current.capture_content.local:
+        return None
+    seen = _view(value)
+    if current.redact is None and len(encoded := codec.encode(seen)) <= content.MAX_TEXT:
+        return codec.raw(encoded)
+    return content.data(seen)
