@@ -15,6 +15,8 @@ Hook = Callable[["EditableRequest"], Any]
 interceptors: dict[str, Hook] = {}
 """By owner. They run in the order of these names: the app's hook, then a pause in the viewer."""
 
+_LISTS = (list, tuple)
+
 _editing: ContextVar[bool] = ContextVar("turntrace_editing", default=False)
 
 
@@ -45,15 +47,17 @@ def are_due(api: Api) -> bool:
 
 
 def _copy(value: Any) -> Any:
+    """As dicts and lists. Most items are strings, which need no call."""
     if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_copy(item) for item in value]
+        return {key: item if type(item) is str else _copy(item) for key, item in value.items()}
+    if isinstance(value, _LISTS):
+        return [item if type(item) is str else _copy(item) for item in value]
     return _copy(value.model_dump(exclude_unset=True)) if hasattr(type(value), "model_dump") else value
 
 
 def _opened(api: Api, body: Json) -> EditableRequest:
-    params = _copy(body)
+    """It shares its messages, tools and parameters with `body`."""
+    params: dict[Any, Any] = dict(body)
     messages = params.pop(api.messages_key, None) or []
     if not isinstance(messages, list):
         messages = [messages]
@@ -98,9 +102,8 @@ def _message_fields(api: Api, body: Json, messages: list[Any]) -> Json:
     return {**fields, api.messages_key or "": given if unchanged else messages}
 
 
-def _closed(api: Api, body: Json, edited: EditableRequest) -> Json:
+def _closed(api: Api, body: Json, before: EditableRequest, edited: EditableRequest) -> Json:
     """The body to send. What the hooks left alone stays exactly as the app gave it, in its order."""
-    before = _opened(api, body)
     if not isinstance(edited.messages, list):
         raise TypeError(f"an edit hook must leave a list of messages, not {type(edited.messages).__name__}")
     if bool(edited.params.get("stream")) != bool(before.params.get("stream")):
@@ -122,7 +125,9 @@ def _closed(api: Api, body: Json, edited: EditableRequest) -> Json:
 
 def _run(api: Api, body: Json, is_async: bool) -> Generator[Any, Any, Json]:
     """Yields what each hook returns, and is sent that once it has been awaited."""
-    request = _opened(api, body)
+    copied = _copy(body)
+    # A body that holds tuples or an SDK's objects differs from its copy, so the edits are told from a second one.
+    request, before = _opened(api, copied), _opened(api, body if copied == body else _copy(body))
     request.is_async, request.model = is_async, settings.current.model or request.model
     token = _editing.set(True)
     try:
@@ -138,7 +143,7 @@ def _run(api: Api, body: Json, is_async: bool) -> Generator[Any, Any, Json]:
             request = returned or request
     finally:
         _editing.reset(token)
-    return _closed(api, body, request)
+    return _closed(api, body, before, request)
 
 
 def apply(api: Api, body: Json) -> Json:
