@@ -50,10 +50,11 @@ def route(sending: "Sending", is_async: bool) -> None:
     """Point `sending` at the model that its body now names."""
     model = sending.body.get("model")
     if not isinstance(model, str):
-        return None
+        return
     name = local_name(model, sending.given.get("model"), sending.adapter.origin(sending.client))
     if name is not None:
-        return _rename(sending, name)
+        _rename(sending, name)
+        return
     is_forced, model = model.startswith(THROUGH_LITELLM), model.removeprefix(THROUGH_LITELLM)
     is_installed = find_spec("litellm") is not None
     if is_installed:
@@ -63,7 +64,7 @@ def route(sending: "Sending", is_async: bool) -> None:
                 raise SwapError(
                     f"cannot swap to {model!r}: it does not start with one of litellm's providers"
                 )
-            return None
+            return
     if sending.api.name != "chat":
         raise SwapError(
             f"cannot swap to {model!r}: only OpenAI Chat Completions calls can go to another provider,"
@@ -77,7 +78,7 @@ def route(sending: "Sending", is_async: bool) -> None:
     from turntrace_instrumentors import swap_bridge
 
     _rename(sending, models.split(model)[1])
-    return swap_bridge.connect(sending, model, is_async)
+    swap_bridge.connect(sending, model, is_async)
 
 
 def _rename(sending: "Sending", name: str) -> None:

@@ -6,6 +6,7 @@ streams, raw responses, retries and exceptions. Only the request's body is passe
 
 import sys
 from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing
 from functools import cache
 from types import MethodType
 from typing import Any
@@ -59,7 +60,6 @@ class _Bridge:
         self.attempt = Attempt(self.ledger, chat.API, self.keywords)
         self.attempt.routes = True
         self.shows_usage = False
-        self._held: list[Json] = []
 
     def _keywords(self, request: Any) -> Json:
         """litellm changes the lists that it is given, so each try gets the messages anew, from the wire."""
@@ -69,7 +69,7 @@ class _Bridge:
         fresh = {key: sent[key] for key in ("messages", "tools") if key in sent}
         return self.keywords | fresh | {"timeout": request.extensions["timeout"]["read"]}
 
-    def _raise_if_unanswered(self, error: Exception) -> None:
+    def raise_if_unanswered(self, error: Exception) -> None:
         """What the SDK would meet on a connection of its own. litellm gives these a status."""
         self.ledger.hide_secrets()
         causes: list[BaseException] = [error]
@@ -82,7 +82,7 @@ class _Bridge:
             raise self.http.ReadError(str(error)) from error
 
     def _refusal(self, error: Exception) -> Any:
-        self._raise_if_unanswered(error)
+        self.raise_if_unanswered(error)
         status = getattr(error, "status_code", None)
         given = getattr(error, "litellm_response_headers", None) or {}
         headers = {name: given[name] for name in _RETRY_HEADERS if name in given}
@@ -117,56 +117,62 @@ class _Bridge:
             return self._refusal(error)
         return self._response(result, self._events_async, self.http.AsyncByteStream)
 
-    def _passed(self, chunk: Any) -> bytes:
-        """Apps stop at the finish reason, so from there chunks wait until the usage has been read."""
-        fields = _openai_form(chunk, "delta")
-        if "usage" in fields:
-            self.ledger.ending = fields
-            fields["choices"] = []
-            if not self.shows_usage:
-                return b""
-        if self._held or any(choice["finish_reason"] for choice in fields["choices"]):
-            self._held.append(fields)
-            return b""
-        return _event(fields)
-
-    def _ending(self, stream: Any, error: Exception | None) -> bytes:
-        self.ledger.notes = objects.hidden(stream)
-        if error is not None:
-            self._raise_if_unanswered(error)
-        return b"".join(map(_event, self._held)) + (
-            _event(_error_body(error)) if error else b"data: [DONE]\n\n"
-        )
-
     def _events(self, stream: Any) -> Iterator[bytes]:
-        try:
-            while True:
-                with ledger.within(self.attempt):
-                    chunk = next(stream, None)
-                if chunk is None:
-                    break
-                yield self._passed(chunk)
-        except Exception as error:
-            yield self._ending(stream, error)
-        else:
-            yield self._ending(stream, None)
-        finally:
-            stream.close()
+        relay = _Relay(self, stream)
+        with closing(stream):
+            while not relay.is_over:
+                with relay, ledger.within(self.attempt):
+                    relay.take(next(stream, None))
+                yield relay.due
 
     async def _events_async(self, stream: Any) -> AsyncIterator[bytes]:
-        try:
-            while True:
-                with ledger.within(self.attempt):
-                    chunk = await anext(stream, None)
-                if chunk is None:
-                    break
-                yield self._passed(chunk)
-        except Exception as error:
-            yield self._ending(stream, error)
+        relay = _Relay(self, stream)
+        async with aclosing(stream):
+            while not relay.is_over:
+                with relay, ledger.within(self.attempt):
+                    relay.take(await anext(stream, None))
+                yield relay.due
+
+
+class _Relay:
+    """Turns litellm's chunks into OpenAI's events. It surrounds each read, and ends the stream if that fails."""
+
+    is_over = False
+    due = b""
+    """What to pass on after the latest read."""
+
+    def __init__(self, bridge: _Bridge, stream: Any) -> None:
+        self._bridge, self._stream = bridge, stream
+        self._held: list[Json] = []
+
+    def __enter__(self) -> None:
+        self.due = b""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self._end(_event(_error_body(error)))
+            self._bridge.raise_if_unanswered(error)
+        return isinstance(error, Exception)
+
+    def take(self, chunk: Any) -> None:
+        """Apps stop at the finish reason, so from there chunks wait until the usage has been read."""
+        if chunk is None:
+            self._end(b"data: [DONE]\n\n")
+            return
+        fields = _openai_form(chunk, "delta")
+        if "usage" in fields:
+            self._bridge.ledger.ending = fields
+            fields["choices"] = []
+            if not self._bridge.shows_usage:
+                return
+        if self._held or any(choice["finish_reason"] for choice in fields["choices"]):
+            self._held.append(fields)
         else:
-            yield self._ending(stream, None)
-        finally:
-            await stream.aclose()
+            self.due = _event(fields)
+
+    def _end(self, last: bytes) -> None:
+        self._bridge.ledger.notes = objects.hidden(self._stream)
+        self.due, self.is_over = b"".join([*map(_event, self._held), last]), True
 
 
 @cache
