@@ -9,6 +9,7 @@ import pytest
 
 import turntrace
 from tests.support import wire
+from tests.support.frameworks import TOOL_TURN
 from tests.support.recording import events, types
 
 USAGE = {"prompt_tokens": 80, "completion_tokens": 20, "total_tokens": 100}
@@ -175,14 +176,7 @@ def test_a_tool_loop_and_a_growing_history_are_inferred(recording):
     ]
     ask(history)
     first, second = recording.records()
-    assert types(first) == [
-        "user_input",
-        "llm_prompt",
-        "tool_call",
-        "tool_result",
-        "llm_prompt",
-        "llm_response",
-    ]
+    assert types(first) == TOOL_TURN
     assert first["conversation_id"] == second["conversation_id"]
 
 

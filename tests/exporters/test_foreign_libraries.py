@@ -11,11 +11,11 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcess
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import turntrace
+from tests.support.frameworks import TOOL_TURN
 from tests.support.recording import logged, run, types
 from tests.support.wire import Answer
 from turntrace_exporters import TurnExporter
 
-TOOL_TURN = ["user_input", "llm_prompt", "tool_call", "tool_result", "llm_prompt", "llm_response"]
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 QUESTION = [{"role": "user", "content": "1 + 2?"}]
 

@@ -12,6 +12,7 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 import turntrace
+from tests.support.frameworks import TOOL_TURN
 from tests.support.litellm_calls import CACHED, QUESTION, another_provider, awaited, read, tokens
 from tests.support.recording import events, logged, run, types
 from tests.support.server import Raw, failure
@@ -289,12 +290,5 @@ def test_an_unmodified_agent_runs_on_another_provider(server, elsewhere, tmp_pat
     assert (done.stdout, done.stderr) == ("It is 3. None None\n", "")
     assert elsewhere.requests[1].body["messages"][-1]["content"][0]["tool_use_id"] == "toolu_1"
     record = logged(tmp_path / "interaction_traces")[0]
-    assert types(record) == [
-        "user_input",
-        "llm_prompt",
-        "tool_call",
-        "tool_result",
-        "llm_prompt",
-        "llm_response",
-    ]
+    assert types(record) == TOOL_TURN
     assert record["metadata"]["cost_usd"] == pytest.approx(360e-6)

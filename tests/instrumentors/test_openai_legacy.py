@@ -9,6 +9,7 @@ import pytest
 from opentelemetry import context
 
 import turntrace
+from tests.support.frameworks import TOOL_TURN
 from tests.support.recording import Recording, events, logged, run, types
 from tests.support.server import Raw, failure
 from tests.support.wire import Answer
@@ -232,12 +233,5 @@ def test_an_unmodified_agent_that_calls_functions(server, tmp_path):
     first, second = records = logged(tmp_path / "interaction_traces")
     assert first["conversation_id"] == second["conversation_id"]
     for record in records:
-        assert types(record) == [
-            "user_input",
-            "llm_prompt",
-            "tool_call",
-            "tool_result",
-            "llm_prompt",
-            "llm_response",
-        ]
+        assert types(record) == TOOL_TURN
         assert record["metadata"]["cost_usd"] == pytest.approx(48e-6)

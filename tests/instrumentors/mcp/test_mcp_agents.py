@@ -14,11 +14,11 @@ import pytest
 from tests.instrumentors.mcp import shop, ways
 from tests.instrumentors.mcp.ways import Way, connect, traffic
 from tests.support.collector import Collector
+from tests.support.frameworks import TOOL_TURN
 from tests.support.recording import events, logged, run, types
 from tests.support.wire import Answer
 
 COST = 80 * 0.15e-6 + 20 * 0.6e-6
-TOOL_TURN = ["user_input", "llm_prompt", "tool_call", "tool_result", "llm_prompt", "llm_response"]
 
 FRAME = """
 import asyncio, json, re, sys

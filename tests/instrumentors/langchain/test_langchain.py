@@ -1,4 +1,4 @@
-"""LangChain and LangGraph, on the real frameworks."""
+"""LangChain's chains, models and retrievers, on the real framework."""
 
 import asyncio
 import gc
@@ -11,24 +11,26 @@ import openai
 import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.documents import Document
-from langchain_core.language_models import LLM, BaseChatModel, GenericFakeChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
+from langchain_core.language_models import LLM, GenericFakeChatModel
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.output_parsers import StrOutputParser
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
-from langchain_core.tools import ToolException, tool
-from langchain_openai import ChatOpenAI, OpenAI
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import Command, interrupt
+from langchain_openai import OpenAI
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import turntrace
-from tests.support.frameworks import TOOL_TURN, ancestors, asks_for_weather, assert_no_context, said
+from tests.instrumentors.langchain.runnables import (
+    COST,
+    MODEL,
+    WAYS,
+    agent,
+    drive,
+    seen,
+)
+from tests.support.frameworks import TOOL_TURN, ancestors, assert_no_context, said
 from tests.support.recording import events, logged, run, types
 from tests.support.server import failure
 from turntrace_core import janitor
@@ -36,86 +38,11 @@ from turntrace_exporters import TurnExporter
 from turntrace_instrumentors import run_tree
 from turntrace_instrumentors.langchain import CallbackHandler
 
-MODEL = "gpt-4o-mini"
-COST = 0.000024
-USAGE = {"input_tokens": 80, "output_tokens": 20, "total_tokens": 100}
-
-
-class Unseen(BaseChatModel):
-    """A model with no SDK under it. It bills as the scripted server does, and asks for tools if it has any."""
-
-    model: str = MODEL
-    _llm_type = "unseen"
-
-    def bind_tools(self, tools, **options):
-        return self.bind(tools=[{"type": "function", "function": {"name": each.name}} for each in tools])
-
-    def _generate(self, messages, stop=None, run_manager=None, tools=None, **options):
-        if "fail" in messages[-1].content:
-            raise TimeoutError("too slow")
-        asks = [{"id": "call_1", "name": "weather", "args": {"city": messages[-1].content}}]
-        wanted = asks if tools and messages[-1].type == "human" else []
-        said = AIMessage("" if wanted else "Hello there, friend.", tool_calls=wanted, usage_metadata=USAGE)
-        return ChatResult(generations=[ChatGeneration(message=said)])
-
-    def _stream(self, messages, stop=None, run_manager=None, **options):
-        whole = self._generate(messages, **options).generations[0].message
-        yield ChatGenerationChunk(message=AIMessageChunk(whole.content[:5]))
-        rest = AIMessageChunk(whole.content[5:], tool_calls=whole.tool_calls, usage_metadata=USAGE)
-        yield ChatGenerationChunk(message=rest)
-
 
 class Shelf(BaseRetriever):
     def _get_relevant_documents(self, query):
         openai.OpenAI().embeddings.create(model="text-embedding-3-small", input=query)
         return [Document(f"About {query}", metadata={"page": 1})]
-
-
-@pytest.fixture(params=["seen", "unseen"])
-def model(request, server, recording):
-    server.policy = asks_for_weather
-    return Unseen() if request.param == "unseen" else seen()
-
-
-def seen(**options):
-    # LangChain shares its async HTTP client between models, and so between event loops.
-    return ChatOpenAI(
-        model=MODEL,
-        stream_usage=True,
-        max_retries=0,
-        http_async_client=openai.DefaultAsyncHttpxClient(),
-        **options,
-    )
-
-
-@pytest.fixture(autouse=True)
-def nothing_is_left_over():
-    yield
-    assert_no_context()
-    assert not run_tree.running
-
-
-async def drive(runnable, way, inputs, **options):
-    """Run it on each of `inputs`, in one of the ways that LangChain offers."""
-    if way in ("batch", "abatch"):
-        result = getattr(runnable, way)(inputs, **options)
-        return await result if way == "abatch" else result
-    for given in inputs:
-        if way == "ainvoke":
-            await runnable.ainvoke(given, **options)
-        elif way == "invoke":
-            runnable.invoke(given, **options)
-        elif way == "stream":
-            for _ in runnable.stream(given, **options):
-                assert_no_context()
-        else:
-            async for _ in getattr(runnable, way)(given, **options):
-                assert_no_context()
-        assert_no_context()
-    return None
-
-
-WAYS = ["invoke", "ainvoke", "stream", "astream", "astream_events", "batch", "abatch"]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -181,50 +108,6 @@ def test_several_prompts_in_one_call(model, recording):
     assert recording.records()[0]["metadata"]["cost_usd"] == 2 * COST
 
 
-@tool
-def weather(city: str) -> str:
-    """Today's weather."""
-    turntrace.log(city)
-    return f"sunny in {city}"
-
-
-def agent(model, tools=(weather,), **options):
-    bound, graph = model.bind_tools(tools), StateGraph(MessagesState)
-
-    async def think_async(state):
-        return {"messages": await bound.ainvoke(state["messages"])}
-
-    graph.add_node(
-        "think", RunnableLambda(lambda state: {"messages": bound.invoke(state["messages"])}, think_async)
-    )
-    graph.add_node("tools", ToolNode(tools))
-    graph.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
-    return graph.compile(**options)
-
-
-@pytest.mark.parametrize("way", WAYS[:5])
-def test_two_runs_of_an_agent_are_one_conversation(model, recording, way):
-    options = {"stream_mode": "messages"} if way.endswith("stream") else {}
-    questions = [{"messages": [("user", city)]} for city in ("Paris", "Oslo")]
-    graph = agent(model, checkpointer=InMemorySaver())
-    asyncio.run(drive(graph, way, questions, config={"configurable": {"thread_id": "1"}}, **options))
-    first, second = records = recording.records()
-    assert first["conversation_id"] == second["conversation_id"] == "1"
-    for city, record in zip(("Paris", "Oslo"), records, strict=True):
-        assert said(record) == TOOL_TURN
-        (question,), (result,), (log,) = (
-            events(record, kind) for kind in ("user_input", "tool_result", "log")
-        )
-        assert (question["content"], result["content"], result["call_id"]) == (
-            city,
-            f"sunny in {city}",
-            "call_1",
-        )
-        assert "inferred" not in result
-        assert ancestors(record, log) == ["weather", "tools", "LangGraph"]
-        assert record["metadata"]["cost_usd"] == 2 * COST
-
-
 def test_two_runs_with_a_growing_history_are_one_conversation(model, recording):
     graph = agent(model)
     history = graph.invoke({"messages": [("user", "Paris")]})["messages"]
@@ -234,61 +117,6 @@ def test_two_runs_with_a_growing_history_are_one_conversation(model, recording):
     first, second, third = recording.records()
     assert first["conversation_id"] == second["conversation_id"]
     assert (events(second, "user_input")[0]["content"], third["conversation_id"]) == ("Oslo", "ours")
-
-
-@pytest.mark.parametrize("way", ["batch", "abatch"])
-def test_runs_at_once_never_mix(model, recording, way):
-    cities = [f"City{number}" for number in range(12)]
-    asyncio.run(drive(agent(model), way, [{"messages": [("user", city)]} for city in cities]))
-    records = recording.records()
-    assert [said(record) for record in records] == [TOOL_TURN] * 12
-    assert len({record["conversation_id"] for record in records}) == 12
-    for record in records:
-        city = events(record, "user_input")[0]["content"]
-        assert (events(record, "log")[0]["value"], events(record, "tool_result")[0]["content"]) == (
-            city,
-            f"sunny in {city}",
-        )
-
-
-def test_a_tool_loop_written_by_hand_is_one_turn(model, recording):
-    bound, history = model.bind_tools([weather]), [HumanMessage("Paris")]
-    history.append(bound.invoke(history))
-    history.append(weather.invoke(history[-1].tool_calls[0]))
-    bound.invoke(history)
-    assert [said(record) for record in recording.records()] == [TOOL_TURN]
-
-
-def test_a_tool_that_is_also_ours_and_calls_a_model_is_one_run(model, recording):
-    @tool
-    @turntrace.tool
-    def weather(city: str) -> str:
-        """Today's weather."""
-        return model.invoke("Guess").content
-
-    agent(model, [weather]).invoke({"messages": [("user", "Paris")]})
-    (record,) = recording.records()
-    assert (len(events(record, "tool_call")), len(events(record, "tool_result"))) == (1, 1)
-    assert ancestors(record, events(record, "llm_prompt")[1])[0] == "weather"
-    assert record["metadata"]["cost_usd"] == 3 * COST
-
-
-@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
-def test_parallel_branches_keep_their_own_calls(model, recording, way):
-    @turntrace.step
-    def consult(name):
-        openai.OpenAI().chat.completions.create(model=MODEL, messages=[{"role": "user", "content": name}])
-        return {"messages": model.invoke(name)}
-
-    graph = StateGraph(MessagesState)
-    for name in ("left", "right"):
-        graph.add_node(name, lambda state, name=name: consult(name)).add_edge(START, name).add_edge(name, END)
-    asyncio.run(drive(graph.compile(), way, [{"messages": []}]))
-    (record,) = recording.records()
-    placed = sorted((call["content"], *ancestors(record, call)) for call in events(record, "llm_prompt"))
-    assert placed == [
-        (f"user: {name}", "consult", name, "LangGraph") for name in ("left", "left", "right", "right")
-    ]
 
 
 def test_a_thread_that_is_given_only_the_config_joins_the_turn(model, recording):
@@ -325,47 +153,6 @@ def test_a_failed_run_is_an_error_and_its_call_is_recorded_once(model, server, r
     (record,) = recording.records()
     assert [bool(call["error"]) for call in events(record, "llm_prompt")] == [True]
     assert (record["metadata"]["status"], record["metadata"]["unpriced_calls"]) == ("error", 0)
-
-
-def test_a_tool_that_forwards_to_mcp_is_one_run(recording):
-    fastmcp = pytest.importorskip("fastmcp")
-    remote = fastmcp.FastMCP("weather")
-    remote.tool(weather.func)
-
-    @tool("weather")
-    async def forwarded(city: str) -> str:
-        """Today's weather."""
-        async with fastmcp.Client(remote) as client:
-            return (await client.call_tool("weather", {"city": city})).data
-
-    asyncio.run(agent(Unseen(), [forwarded]).ainvoke({"messages": [("user", "Paris")]}))
-    (record,) = recording.exit()
-    assert said(record) == TOOL_TURN
-    assert "tools/call" in [each["message"].get("method") for each in record["mcp_traces"]]
-
-
-def test_a_tool_error_that_is_handled_is_marked(recording):
-    @tool
-    def broken(city: str) -> str:
-        """Always fails."""
-        raise ToolException("no such city")
-
-    broken.handle_tool_error = True
-    broken.invoke({"type": "tool_call", "id": "call_1", "name": "broken", "args": {"city": "X"}})
-    (result,) = events(recording.records()[0], "tool_result")
-    assert (result["content"], result["error"]["type"]) == ("no such city", "tool_error")
-
-
-def test_an_interrupt_is_no_error(recording):
-    graph = StateGraph(MessagesState).add_node("ask", lambda state: {"messages": interrupt("Sure?")})
-    graph, config = (
-        graph.add_edge(START, "ask").compile(InMemorySaver()),
-        {"configurable": {"thread_id": "1"}},
-    )
-    graph.invoke({"messages": []}, config)
-    graph.invoke(Command(resume="yes"), config)
-    assert [record["metadata"]["status"] for record in recording.records()] == ["ok", "ok"]
-    assert not any("error" in event for record in recording.records() for event in record["events"])
 
 
 def test_a_stream_that_is_left_ends_its_turn(model, recording):
