@@ -1,6 +1,7 @@
 """The call log: one line per answered model call, with what was sent and then the answer."""
 
 import os
+from io import FileIO
 from pathlib import Path
 from time import time
 
@@ -8,6 +9,7 @@ from turntrace_core import calls, chat_shape, codec, content, process, spans
 from turntrace_core.calls import Call
 from turntrace_core.guard import warn_once
 from turntrace_core.records import Json
+from turntrace_core.wire import Reply
 from turntrace_exporters import files, local
 
 _paths: dict[object, Path] = {}
@@ -23,29 +25,43 @@ def attach(user: object, path: Path | None) -> None:
                 advice = "where readers would count its calls again; name a file elsewhere"
                 warn_once(("inside", path), f"the call log {path} is in the log folder, {advice}")
         calls.call_logs[:] = _paths
-        spans.observers[:] = [each for each in spans.observers if each is not _observe] + [_observe] * bool(
-            _paths
-        )
+        others = [each for each in spans.observers if each is not _observe]
+        spans.observers[:] = [*others, _observe] if _paths else others
 
 
-def write(sent: list[Json], answer: list[Json]) -> None:
-    """`sent` is in the chat shape; `answer` holds the first choice as it may be recorded."""
-    answered = chat_shape.to_chat(answer) or [{"role": "assistant", "content": ""}]
+def in_chat_shape(recorded: list[bytes]) -> list[Json]:
+    return chat_shape.to_chat(codec.decode(codec.array(recorded)))
+
+
+def _opened(path: Path) -> FileIO:
+    """For each line anew, so that the app may move or delete the file."""
+    try:
+        return files.open_private(path, "a+")
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return files.open_private(path, "a+")
+
+
+def _ends_a_line(file: FileIO) -> bool:
+    """Another program, or a crash, may have left the last line without its end."""
+    if not file.seek(0, os.SEEK_END):
+        return True
+    file.seek(-1, os.SEEK_END)
+    return file.read(1) == b"\n"
+
+
+def write(sent: list[Json], reply: Reply) -> None:
+    """`sent` is in the chat shape, and fit to record."""
+    answered = in_chat_shape(content.messages(reply.choices[:1])) or [{"role": "assistant", "content": ""}]
     line = codec.encode({"timestamp": time(), "messages": [*sent, answered[-1]]}) + b"\n"
     for path in set(_paths.values()):
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with process.lock, files.open_private(path, "a+") as file:
-                # Another program, or a crash, may have left the last line without its end.
-                ended = (
-                    not file.seek(0, os.SEEK_END) or (file.seek(-1, os.SEEK_END), file.read(1))[1] == b"\n"
-                )
-                files.append(file, line if ended else b"\n" + line)
+            with process.lock, _opened(path) as file:
+                files.append(file, line if _ends_a_line(file) else b"\n" + line)
         except OSError as error:
             warn_once(("call log", path), f"cannot write the call log {path} ({error.strerror or error})")
 
 
 def _observe(call: spans.Traced) -> None:
     if isinstance(call, Call) and call.reply and call.reply.choices and call.failure is None:
-        sent = call.sent or chat_shape.to_chat(codec.decode(codec.array(call.prompt.messages)))
-        write(sent, codec.decode(codec.array(content.messages(call.reply.choices[:1]))))
+        write(call.sent or in_chat_shape(call.prompt.messages), call.reply)

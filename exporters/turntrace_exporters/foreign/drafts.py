@@ -1,9 +1,12 @@
 """A turn that is being put together from other instrumentation's spans. Use it under `process.lock`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
-from turntrace_core import content, messages, names, pricing, process, turns
-from turntrace_core.inference import asks, exchanges, predecessors
+from opentelemetry.trace import INVALID_SPAN
+
+from turntrace_core import content, messages, names, pricing, process
+from turntrace_core.inference import asks, exchanges
+from turntrace_core.inference.asks import Ask
 from turntrace_core.inference.exchanges import Exchange
 from turntrace_core.inference.history import History
 from turntrace_core.prompts import Digest, Prompt
@@ -18,13 +21,14 @@ from turntrace_core.records import (
     UserInput,
 )
 from turntrace_core.reply_events import fill_outcome, reply_events
+from turntrace_core.steps import Place
 from turntrace_core.turns import Conversation, Turn
 from turntrace_exporters.foreign import shapes
 from turntrace_exporters.foreign.finished import Finished
 
-_by_exchange: dict[Exchange, "Draft"] = {}
-"""The drafts that wait for tool results."""
-process.in_forked_child(_by_exchange.clear)
+waiting: dict[Hashable, dict["Draft", None]] = {}
+"""The drafts that wait for tool results. Each is under its exchange, its trace's id and its tool calls' ids."""
+process.in_forked_child(waiting.clear)
 
 
 class Draft:
@@ -35,34 +39,54 @@ class Draft:
     asked_ns = history_length = 0
     opens_with_input = False
     status: Status = "ok"
-    _exchange: Exchange | None = None
+    exchange: Exchange | None = None
+    """Set while it waits for tool results."""
+    _offer: Exchange | None = None
+    """Its tool calls, as our own runs in a borrowed turn find them."""
+    _keys: frozenset[Hashable] = frozenset()
     _digest: Digest | None = None
 
-    def __init__(self, span: Finished, within: Turn | None, conversation: Conversation | None = None) -> None:
+    def __init__(
+        self, span: Finished, within: Place | None, conversation: Conversation | None = None
+    ) -> None:
         self.start_ns = self.end_ns = span.start_ns
         self.trace_id, self.borrowed = span.trace_id, within is not None
-        self.pending: list[Json] = []
+        self.pending: list[Ask] = []
         """The tool calls that have no result yet."""
-        self.turn = within or Turn(_given_conversation(span) or conversation, span.start_ns)
+        self.turn = within.turn if within else Turn(_given_conversation(span) or conversation, span.start_ns)
         self.turn.on_close[self] = self._closing
         if within is None:
             self.turn.metadata.trace_id = f"{span.trace_id:032x}"
             # More spans may come until it closes, so a crash before then has interrupted it.
             self.turn.fallback = "interrupted"
 
-    @property
-    def waits(self) -> bool:
-        return self._exchange is not None
-
     def _closing(self) -> None:
         self._stop_waiting()
         if not self.borrowed:
             self.turn.fallback = self.status
 
+    def _wait(self, exchange: Exchange, calls: list[Json], place: Place) -> None:
+        self.pending = [
+            Ask(place, each["name"], each["arguments"], each["id"], announced=True) for each in calls
+        ]
+        exchange.call_ids = tuple(ask.call_id for ask in self.pending)
+        self.exchange, self._keys = exchange, frozenset((exchange, self.trace_id, *exchange.call_ids))
+        for key in self._keys:
+            waiting.setdefault(key, {})[self] = None
+        if self.borrowed:
+            # Not `exchange` itself: this draft alone decides how its turn goes on.
+            self._offer = Exchange(exchange.conversation, exchange.owner)
+            self._offer.asks = tuple(self.pending)
+            self._offer.wait(place)
+
     def _stop_waiting(self) -> None:
-        if self._exchange is not None:
-            del _by_exchange[self._exchange]
-        self._exchange, self.pending = None, []
+        for key in self._keys:
+            del waiting[key][self]
+            if not waiting[key]:
+                del waiting[key]
+        if self._offer is not None:
+            self._offer.stop_waiting()
+        self.exchange, self._offer, self._keys, self.pending = None, None, frozenset(), []
 
     def _add(self, events: Sequence[Event], end_ns: int) -> None:
         self.turn.add(events)
@@ -74,17 +98,25 @@ class Draft:
         if not self.borrowed:
             self.turn.touched_ns = self.end_ns
 
-    def take_ask(self, call_id: str | None, name: str | None) -> Json | None:
-        ask = _ask_among(self.pending, call_id, name)
-        self.pending = [each for each in self.pending if each is not ask]
+    def ask_like(self, call_id: str | None, name: str | None) -> Ask | None:
+        fitting = (ask for ask in self.pending if call_id in (None, ask.call_id) and name in (None, ask.name))
+        return next(fitting, None)
+
+    def take_ask(self, call_id: str | None, name: str | None) -> Ask | None:
+        if (ask := self.ask_like(call_id, name)) is not None:
+            self.pending.remove(ask)
         return ask
 
     def _unseen_results(self, span: Finished, fresh: list[Json]) -> list[Event]:
-        """The results of tools that had no span."""
+        """The results of tools that had no span of this library's."""
         events: list[Event] = []
         for part in [part for message in fresh for part in message["parts"]]:
-            if part["type"] == "tool_call_response" and (ask := self.take_ask(part["id"], None)):
-                event = ToolResult(ask["name"], content.text(part["response"]), ask["id"], inferred=True)
+            if part["type"] != "tool_call_response" or not (ask := self.take_ask(part["id"], None)):
+                continue
+            if ask.taken:  # By a run of ours.
+                events += ask.answer(part["response"])
+            else:
+                event = ToolResult(ask.name, content.text(part["response"]), ask.call_id, inferred=True)
                 event.timestamp, event.start_time = span.start_ns / 1e9, self.asked_ns / 1e9
                 event.duration_s = max(span.start_ns - self.asked_ns, 0) // 1000 / 1e6
                 events.append(event)
@@ -99,14 +131,15 @@ class Draft:
         if self.holder is None:
             self.release()
 
-    def add_call(self, span: Finished, history: History, top: bool = True) -> None:
+    def add_call(self, span: Finished, history: History, within: Place | None) -> None:
         request, reply, turn = span.request, span.reply, self.turn
+        place = within or Place(turn, INVALID_SPAN)
         events = self._unseen_results(span, history.fresh)
         if request.operation == "embeddings":
             text = content.text("\n".join(map(messages.said, request.messages)))
             event: LlmPrompt | Embedding = Embedding(text, request.model, reply.dimensions)
         else:
-            if top and not turn.has_input and (said := messages.user_text(history.fresh)) is not None:
+            if place.top and not turn.has_input and (said := messages.user_text(history.fresh)) is not None:
                 events.append(UserInput(content.text(said), timestamp=span.start_ns / 1e9))
                 turn.has_input, self.opens_with_input = True, not turn.events
             event = self._prompt_event(span, history)
@@ -122,7 +155,7 @@ class Draft:
             events += reply_events(reply, span.end_ns, span.span_id).values()
         elif answered and isinstance(event, LlmPrompt) and event.finish_reason != "tool_call":
             events.append(LlmResponse("", timestamp=span.end_ns / 1e9, parent_span_id=span.span_id))
-        self._settle(span, history)
+        self._settle(span, history, place)
         self._add(events, span.end_ns)
 
     def _prompt_event(self, span: Finished, history: History) -> LlmPrompt:
@@ -138,23 +171,22 @@ class Draft:
         self.history_length = len(span.request.messages)
         return event
 
-    def _settle(self, span: Finished, history: History) -> None:
+    def _settle(self, span: Finished, history: History, place: Place) -> None:
         """Remember the exchange, for the next call to find. After a failure the app may still try again."""
         choices = span.reply.choices
         if span.failure is None:
-            if self._exchange is not None:
-                exchanges.forget(self._exchange)
+            if self.exchange is not None:
+                exchanges.forget(self.exchange)
             self._stop_waiting()
-        if span.failure is None and choices and span.request.messages:
-            exchange = Exchange(self.turn.conversation, _owner(span))
+        if span.failure is None and choices and (span.request.messages or self.borrowed):
+            exchange = Exchange(self.turn.conversation, span.owner)
             exchanges.remember_reply(exchange, history, choices)
-            self.pending = [part for part in choices[0]["parts"] if part["type"] == "tool_call"]
-            if self.pending:
-                exchange.call_ids = tuple(ask["id"] for ask in self.pending)
-                self._exchange, self.asked_ns, _by_exchange[exchange] = exchange, span.end_ns, self
+            if calls := [part for part in choices[0]["parts"] if part["type"] == "tool_call"]:
+                self.asked_ns = span.end_ns
+                self._wait(exchange, calls, place)
         if not self.borrowed:
             self.turn.metadata.error = span.failure
-            self.status = "error" if span.failure else "unanswered" if self.waits else "ok"
+            self.status = "error" if span.failure else "unanswered" if self.exchange else "ok"
 
     def ask_for(self, span: Finished, name: str, call_id: str | None) -> None:
         """Tell of a tool call that no reply has shown."""
@@ -192,7 +224,7 @@ class Draft:
 
     def release(self) -> None:
         """No span is left that could claim it. If it waits for tools, a later trace may still go on with it."""
-        if self.waits:
+        if self.exchange:
             return
         if self.borrowed:
             self.turn.on_close.pop(self, None)
@@ -203,42 +235,3 @@ class Draft:
 def _given_conversation(span: Finished) -> Conversation | None:
     given = span.word(names.GIVEN_CONVERSATION_ID)
     return Conversation(given, given=True) if given else None
-
-
-def _owner(span: Finished) -> predecessors.Owner:
-    declared = turns.declared.get()
-    return declared.id if declared else span.word(names.GIVEN_CONVERSATION_ID), span.word(
-        "user.id", "enduser.id"
-    )
-
-
-def _ask_among(pending: list[Json], call_id: str | None, name: str | None) -> Json | None:
-    return next(
-        (ask for ask in pending if call_id in (None, ask["id"]) and name in (None, ask["name"])), None
-    )
-
-
-def for_call(span: Finished, history: History, within: Turn | None) -> Draft:
-    """The draft whose tool results this call carries, or else a new one in the conversation that it extends."""
-    near = tuple(exchange for exchange, draft in _by_exchange.items() if draft.trace_id == span.trace_id)
-    previous = predecessors.find(span.request, history, near if len(near) == 1 else (), _owner(span))
-    if previous is None:
-        return Draft(span, within)
-    if (draft := _by_exchange.get(previous)) is not None:
-        if messages.user_text(history.fresh) is None and within in (None, draft.turn):
-            return draft
-        draft.move_on(span, history)
-    if span.failure is None:
-        exchanges.forget(previous)
-    return Draft(span, within, previous.conversation)
-
-
-def for_tool(span: Finished, name: str, call_id: str | None) -> Draft | None:
-    """The one draft that has asked for this run. Ids repeat, so another trace's must be the only one to fit."""
-    fitting = [draft for draft in _by_exchange.values() if _ask_among(draft.pending, call_id, name)]
-    near = [draft for draft in fitting if draft.trace_id == span.trace_id]
-    if len(near) > 1:
-        near = [draft for draft in near if draft.holder == span.parent]
-    elif not near and call_id:
-        near = fitting
-    return near[0] if len(near) == 1 else None

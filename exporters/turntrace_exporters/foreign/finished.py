@@ -7,7 +7,7 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
-from turntrace_core import call_attributes, failures, names, wire
+from turntrace_core import call_attributes, failures, names, turns, wire
 from turntrace_core.records import Failure, SpanEvent, Usage
 from turntrace_core.wire import Origin, Reply, Request
 from turntrace_exporters.foreign import shapes
@@ -41,7 +41,8 @@ class Finished:
 
     def __init__(self, span: ReadableSpan, operation: str) -> None:
         self.span, self.operation = span, operation
-        self.attributes = span.attributes or {}
+        # The SDK's own mapping is slow to say that it lacks a name, and most of those that we try are absent.
+        self.attributes = dict(span.attributes or {}) if operation else {}
         self.trace_id, self.id = span.context.trace_id, span.context.span_id
         self.above = span.parent.span_id if span.parent else None
         self.parent = None if span.parent and span.parent.is_remote else self.above
@@ -51,7 +52,10 @@ class Finished:
         self.end_ns = span.end_time or self.start_ns
 
     def word(self, *keys: str) -> str | None:
-        return next(filter(None, (shapes.word(self.attributes.get(key)) for key in keys)), None)
+        for key in keys:
+            if key in self.attributes and (found := shapes.word(self.attributes[key])):
+                return found
+        return None
 
     def number(self, *keys: str) -> float | None:
         for key in keys:
@@ -82,6 +86,12 @@ class Finished:
         event.timestamp = event.timestamp or self.end_ns / 1e9
 
     @property
+    def owner(self) -> tuple[str | None, str | None]:
+        """The conversation that the app has named, and its end user."""
+        declared, user = turns.declared.get(), self.word("user.id", "enduser.id")
+        return declared.id if declared else self.word(names.GIVEN_CONVERSATION_ID), user
+
+    @property
     def origin(self) -> Origin:
         provider = (self.word(names.PROVIDER, "gen_ai.system") or "unknown").lower()
         host = self.word(names.SERVER_ADDRESS)
@@ -90,7 +100,7 @@ class Finished:
 
     @cached_property
     def request(self) -> Request:
-        given = shapes.read(self.attributes, names.INPUT_MESSAGES, "gen_ai.prompt", "user")
+        given = shapes.sent(self.attributes)
         system = shapes.parts(shapes.value(self.attributes.get(names.SYSTEM_INSTRUCTIONS)))
         return Request(
             self.word(names.REQUEST_MODEL, names.RESPONSE_MODEL) or "",
@@ -117,7 +127,7 @@ class Finished:
     @cached_property
     def reply(self) -> Reply:
         reply = Reply(
-            shapes.read(self.attributes, names.OUTPUT_MESSAGES, "gen_ai.completion", "assistant"),
+            shapes.choices(self.attributes),
             self.word(names.RESPONSE_ID),
             self.word(names.RESPONSE_MODEL),
             self._usage(),

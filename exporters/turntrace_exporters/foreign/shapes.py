@@ -1,11 +1,12 @@
 """Messages from other instrumentation's attributes, brought to the shape that our records have."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from turntrace_core import codec, content, messages
+from turntrace_core import codec, content, messages, names, resent
 from turntrace_core.records import Json
 
 _MEDIA_FIELDS = {"blob": "content", "uri": "uri", "file": "file_id"}
@@ -13,6 +14,8 @@ _MEDIA_FIELDS = {"blob": "content", "uri": "uri", "file": "file_id"}
 
 def value(given: Any) -> Any:
     """An attribute that holds a structure, or one as a JSON string. Any other string stays as it is."""
+    if given is None:
+        return None
     if isinstance(given, str) and given.lstrip()[:1] in ("[", "{"):
         try:
             return codec.decode(codec.clean(given))
@@ -84,17 +87,29 @@ def _unflattened(flat: Mapping[str, Any], prefix: str) -> list[Json]:
     return [{"tool_calls": _unflattened(item, "tool_calls."), **item} for _, item in sorted(items.items())]
 
 
-def read(attributes: Mapping[str, Any], name: str, old_name: str, role: str) -> list[Json]:
-    """The messages under `name` or `old_name`. One that names no role gets `role`."""
-    given = value(attributes.get(name) or attributes.get(old_name)) or _unflattened(
-        attributes, f"{old_name}."
-    )
-    return [_message(each, role) for each in _listed(given)]
+def _given(attributes: Mapping[str, Any], name: str, old_name: str) -> list[Any]:
+    found = value(attributes.get(name) or attributes.get(old_name))
+    return _listed(found or _unflattened(attributes, f"{old_name}."))
+
+
+_sent_message = partial(_message, role="user")
+
+
+def sent(attributes: Mapping[str, Any]) -> list[Json]:
+    return resent.history(_sent_message, _given(attributes, names.INPUT_MESSAGES, "gen_ai.prompt"))
+
+
+def choices(attributes: Mapping[str, Any]) -> list[Json]:
+    given = _given(attributes, names.OUTPUT_MESSAGES, "gen_ai.completion")
+    return [_message(each, "assistant") for each in given]
+
+
+def _tool(given: Json) -> Json:
+    tool: Json = codec.plain(given)
+    return {"type": "function", **tool["function"]} if isinstance(tool.get("function"), dict) else tool
 
 
 def tools(given: Any) -> list[Json]:
-    listed = [each for each in codec.plain(list(map(value, _listed(value(given))))) if isinstance(each, dict)]
-    return [
-        {"type": "function", **each["function"]} if isinstance(each.get("function"), dict) else each
-        for each in listed
-    ]
+    """Each may be a JSON string by itself."""
+    listed = [each if type(each) is dict else value(each) for each in _listed(value(given))]
+    return resent.translated(_tool, [each for each in listed if isinstance(each, dict)])

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from turntrace_core import calls, chat_shape, codec, content, names, process, sinks, spans, steps
+from turntrace_core import calls, content, names, process, sinks, spans, steps
 from turntrace_core.guard import guarded
 from turntrace_core.inference.history import History
-from turntrace_core.turns import Turn
+from turntrace_core.steps import Place
 from turntrace_exporters import call_log, foreign
-from turntrace_exporters.foreign import drafts, ours
+from turntrace_exporters.foreign import matching, ours
 from turntrace_exporters.foreign.drafts import Draft
 from turntrace_exporters.foreign.finished import Finished
 
@@ -43,21 +43,15 @@ class Beneath:
         self.drafts[draft] = None
 
 
-def _enclosing_turn(span: Finished) -> tuple[Turn | None, bool]:
-    """Our own turn that `span` ran inside, and whether outside its tools. A queue has lost that knowledge."""
+def _enclosing(span: Finished) -> Place | None:
+    """The place in a turn of our own that `span` ran in. A queue has lost that knowledge."""
     place = steps.here()
-    if place is None or place.parent.get_span_context().trace_id != span.trace_id:
-        return None, True
-    return place.turn, place.top
+    return place if place and place.parent.get_span_context().trace_id == span.trace_id else None
 
 
 def _log_call(span: Finished) -> None:
     if calls.call_logs and span.failure is None and span.reply.choices and span.request.messages:
-        sent, answer = (
-            codec.decode(codec.array(content.messages(each)))
-            for each in (span.request.messages, span.reply.choices[:1])
-        )
-        call_log.write(chat_shape.to_chat(sent), answer)
+        call_log.write(call_log.in_chat_shape(content.messages(span.request.messages)), span.reply)
 
 
 def _told_by_another(span: Finished) -> bool:
@@ -76,9 +70,8 @@ def _call(span: Finished, beneath: Beneath) -> None:
     if span.opens_stream:
         return
     told, again = bool(span.request.messages), _told_by_another(span)
-    if (
-        beneath.calls
-    ):  # Two libraries traced one call. The inner one counts, unless only this one has content.
+    if beneath.calls:
+        # Two libraries traced one call. The inner one counts, unless only this one has content.
         inner = beneath.open_drafts()
         if beneath.told or beneath.calls > 1 or not told or any(each.borrowed for each in inner):
             return
@@ -89,13 +82,13 @@ def _call(span: Finished, beneath: Beneath) -> None:
     beneath.calls, beneath.told = 1, told
     _log_call(span)
     if sinks.active:
-        history, (within, top) = History(span.request.messages), _enclosing_turn(span)
-        draft = drafts.for_call(span, history, within)
-        draft.add_call(span, history, top)
+        history, within = History(span.request.messages), _enclosing(span)
+        draft = matching.for_call(span, history, within)
+        draft.add_call(span, history, within)
         beneath.hold(draft)
 
 
-def _is_ours(span: Finished, name: str, within: Turn | None, is_live: bool) -> bool:
+def _is_ours(span: Finished, name: str, within: Place | None, is_live: bool) -> bool:
     """A tool run that no foreign call has asked for. Behind a queue, we may have had its result long ago."""
     if ours.asked_for(span, name):
         return True
@@ -104,10 +97,10 @@ def _is_ours(span: Finished, name: str, within: Turn | None, is_live: bool) -> b
 
 def _tool(span: Finished, beneath: Beneath, is_live: bool) -> None:
     name, call_id = span.word(names.TOOL_NAME) or span.span.name, span.word(names.TOOL_CALL_ID)
-    if (draft := drafts.for_tool(span, name, call_id)) is not None:
-        call_id = (draft.take_ask(call_id, name) or {}).get("id")
-    else:
-        within, _ = _enclosing_turn(span)
+    draft = matching.for_tool(span, name, call_id)
+    ask = draft.take_ask(call_id, name) if draft else None
+    if draft is None:
+        within = _enclosing(span)
         ours.note_tool_span(span, name, call_id)
         if not sinks.active or _is_ours(span, name, within, is_live):
             return
@@ -118,8 +111,10 @@ def _tool(span: Finished, beneath: Beneath, is_live: bool) -> None:
             draft.status = "error" if span.failure else "ok"
     for inner in beneath.open_drafts():
         draft.absorb(inner, inside_tool=True)
-    if not (draft.borrowed and "execute_tool" in ours.ran_during(span)):
-        draft.add_result(span, name, call_id)
+    if not (draft.borrowed and ((ask and ask.recorded) or "execute_tool" in ours.ran_during(span))):
+        draft.add_result(span, name, ask.call_id if ask else call_id)
+        if ask is not None:
+            ask.taken = True
     if draft.holder is None:
         beneath.hold(draft)
 
