@@ -125,16 +125,18 @@ def _closed(api: Api, body: Json, before: EditableRequest, edited: EditableReque
 
 def _run(api: Api, body: Json, is_async: bool) -> Generator[Any, Any, Json]:
     """Yields what each hook returns, and is sent that once it has been awaited."""
-    copied = _copy(body)
+    edit_call, hooks = settings.current.edit, sorted(interceptors.items())
+    # A model swap alone changes nothing inside the body.
+    copied = body if edit_call is None and not hooks else _copy(body)
     # A body that holds tuples or an SDK's objects differs from its copy, so the edits are told from a second one.
     request, before = _opened(api, copied), _opened(api, body if copied == body else _copy(body))
     request.is_async, request.model = is_async, settings.current.model or request.model
     token = _editing.set(True)
     try:
-        if (edit_call := settings.current.edit) is not None:
+        if edit_call is not None:
             returned = yield edit_call(request.messages)
             request.messages = request.messages if returned is None else returned
-        for _, hook in sorted(interceptors.items()):
+        for _, hook in hooks:
             returned = yield hook(request)
             if returned is not None and not isinstance(returned, EditableRequest):
                 raise TypeError(
