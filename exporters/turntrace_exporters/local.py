@@ -56,8 +56,8 @@ def _refresh() -> None:
     for folder in wanted:
         if folder is not None and folder not in _writers:
             _writers[folder] = Writer(folder)
-            for turn_id in list(turns.open_turns)[:1]:
-                _writers[folder].journal(turn_id, b"")  # A new journal starts with all open turns.
+            if turns.open_turns:
+                _writers[folder].start_journal()
     sinks.active[:] = [_memory if folder is None else _writers[folder] for folder in wanted]
 
 

@@ -66,24 +66,32 @@ class Writer:
 
     def journal(self, turn_id: str, piece: bytes) -> None:
         self.catch_up()
+        file = self._journal
         try:
-            if (
-                self._journal is None
-                or self._journal_bytes > self._journal_limit
-                or files.is_deleted(self._journal)
-            ):
-                # Writing it anew would drop the steps of turns that still wait to be logged.
-                if not self.backlog and monotonic() >= self._journal_retry:
-                    self._start_journal()
+            if file is None or self._journal_bytes > self._journal_limit or files.is_deleted(file):
+                self.start_journal()
             else:
-                files.append(self._journal, piece)
+                files.append(file, piece)
                 self._journal_bytes += len(piece)
                 self._journaled.add(turn_id)
         except OSError as error:
+            self._lose_journal(error)
+
+    def start_journal(self) -> None:
+        """Replace the journal with one that holds just the open turns, each as one piece."""
+        if self.backlog or monotonic() < self._journal_retry:
+            return  # It would drop the steps of turns that still wait to be logged.
+        kept = [turn for turn in turns.open_turns.values() if turn.events or turn.mcp_traces]
+        try:
+            self._enter()
             self._close("_journal")
-            open_bytes = sum(turn.size for turn in turns.open_turns.values())
-            self._journal_retry = monotonic() + open_bytes / _RETRIED_BYTES_PER_S
-            self._complain(error)
+            pieces = (turn.piece(turn.events, turn.mcp_traces) for turn in kept)
+            self._journal_bytes = files.replace(self._own_file(".journal"), pieces)
+            self._journal_limit = MIN_JOURNAL_BYTES + 3 * self._journal_bytes
+            self._journaled = {turn.id for turn in kept}
+            self._journal = files.open_private(self._own_file(".journal"), "a")
+        except OSError as error:
+            self._lose_journal(error)
 
     def store(self, name: str, data: bytes) -> bool:
         try:
@@ -114,7 +122,8 @@ class Writer:
                 with suppress(OSError):
                     self._journal.truncate(0)
                 self._close("_journal")
-                self.journal("", b"")
+                self.catch_up()
+                self.start_journal()
 
     def drop_files(self) -> None:
         self._close("_journal", "_log", "_lock")
@@ -159,16 +168,11 @@ class Writer:
         files.append(log, record)
         self._log_bytes += len(record)
 
-    def _start_journal(self) -> None:
-        """Replace the journal with one that holds just the open turns, each as one piece."""
-        self._enter()
+    def _lose_journal(self, error: OSError) -> None:
         self._close("_journal")
-        kept = [turn for turn in turns.open_turns.values() if turn.events or turn.mcp_traces]
-        pieces = (turn.piece(turn.events, turn.mcp_traces) for turn in kept)
-        self._journal_bytes = files.replace(self._own_file(".journal"), pieces)
-        self._journal_limit = MIN_JOURNAL_BYTES + 3 * self._journal_bytes
-        self._journaled = {turn.id for turn in kept}
-        self._journal = files.open_private(self._own_file(".journal"), "a")
+        open_bytes = sum(turn.size for turn in turns.open_turns.values())
+        self._journal_retry = monotonic() + open_bytes / _RETRIED_BYTES_PER_S
+        self._complain(error)
 
     def _mark_closed(self, turn_id: str) -> None:
         self._journaled.discard(turn_id)

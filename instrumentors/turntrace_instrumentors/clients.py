@@ -19,7 +19,7 @@ from turntrace_instrumentors.base import Adapter
 from turntrace_instrumentors.http_replies import HttpFollower
 
 _RAW_HEADER = "X-Stainless-Raw-Response"
-_RETRY_HEADER = "x-stainless-retry-count"
+_RETRY_HEADER = b"x-stainless-retry-count"
 _KEY_FIELDS = (
     *("api_key", "admin_api_key", "auth_token", "access_token", "_azure_ad_token"),
     *("aws_access_key", "aws_secret_key", "aws_session_token"),
@@ -138,8 +138,10 @@ def _hide_secrets(client: Any, options: Any, body: Json) -> None:
 
 @guarded
 def _retries(request: Any) -> int:
-    taken = getattr(request, "headers", {}).get(_RETRY_HEADER, "")
-    return int(taken) if taken.isdecimal() else 0
+    """From the raw headers: looking one up by name takes several times as long."""
+    raw = getattr(getattr(request, "headers", None), "raw", None)
+    taken = dict(raw).get(_RETRY_HEADER, b"") if type(raw) is list else b""
+    return int(taken) if taken.isdigit() else 0
 
 
 def _tapped(process: Callable[..., Any]) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ from turntrace_core import (
     spans,
     turns,
 )
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt, guarded
 from turntrace_core.inference.history import History
 from turntrace_core.inference.placement import Placement
 from turntrace_core.prompts import Prompt
@@ -136,7 +136,7 @@ class Call(Step):
             response_ids.append(reply.id)
         hide_secrets, self.hide_secrets = self.hide_secrets, None
         if hide_secrets is not None and (error is not None or reply.error is not None):
-            guarded(hide_secrets)()
+            attempt(hide_secrets)
         if error is not None:
             self.failure = failures.of(error)
         elif reply.error is not None:

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import re
 from collections import ChainMap, UserDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -122,7 +122,7 @@ def encode(value: Any) -> bytes:
         return _encode(plain(value))
 
 
-def encode_each(values: list[Any]) -> list[bytes]:
+def encode_each(values: Sequence[Any]) -> list[bytes]:
     try:
         return list(map(_encode, values))
     except (ValueError, TypeError, RecursionError):

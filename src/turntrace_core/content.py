@@ -81,9 +81,9 @@ def _redacted(value: str) -> str:
 
 
 def _kept(value: str) -> str:
-    if settings.current.redact is None and len(value) <= MAX_TEXT and value.isascii():
-        return value
-    return codec.clean(cut(_redacted(value), MAX_TEXT))
+    if settings.current.redact is not None or len(value) > MAX_TEXT:
+        value = cut(_redacted(value), MAX_TEXT)
+    return value if value.isascii() else codec.clean(value)
 
 
 def text(value: str) -> str:

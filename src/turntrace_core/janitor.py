@@ -7,7 +7,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from turntrace_core import locking, process
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt, guarded
 
 ROUND_S = 15.0
 
@@ -57,7 +57,7 @@ def _work() -> None:
             _bell.get(timeout=ROUND_S)
         catch_up()
         for chore in chores:
-            guarded(chore)()
+            attempt(chore)
 
 
 def _forget() -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from turntrace_core import locking
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt
 from turntrace_core.locking import lock as lock
 
 
@@ -51,13 +51,13 @@ def arm_exit() -> None:
 
 def _exit() -> None:
     for _, work in sorted(_at_exit, key=lambda entry: entry[0]):
-        guarded(work)()
+        attempt(work)
 
 
 def _after_fork() -> None:
     locking.mutex._at_fork_reinit()  # type: ignore[attr-defined]
     for work in _in_child:
-        guarded(work)()
+        attempt(work)
 
 
 if hasattr(os, "register_at_fork"):

@@ -97,7 +97,9 @@ class ToolRun(_Run):
     def _end_with(self, result: Any, attributes: Json) -> ToolResult:
         text, ask, failure = "" if result is NOTHING else snapshots.text(result), self._ask, self.failure
         event = ToolResult(ask.name if ask else self.name, content.text(text), self._call_id)
-        self.end(attributes, asks.tool_content(self, (ask or self).arguments, event.content))
+        self.end(
+            attributes, asks.tool_content(self, ask.arguments.value if ask else self.arguments, event.content)
+        )
         if ask is not None:
             ask.result = text or (failure.message if failure else "")
             if self._own_turn is not None and (guest := self._own_turn.guest) is not None:

@@ -10,7 +10,7 @@ from opentelemetry import trace
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, TraceFlags
 
 from turntrace_core import locking, names, process, settings
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt, guarded
 from turntrace_core.records import Failure, Json, SpanEvent
 
 # Not the `random` module's own generator: the app may seed that one, and count on its sequence.
@@ -97,13 +97,13 @@ class Traced:
         if self.failure is not None:
             attributes[names.ERROR_TYPE] = self.failure.type
             self.span.set_status(StatusCode.ERROR, self.failure.message if self.shows_content else None)
-        self.attributes = {**self.attributes, **attributes}
-        locking.outside_lock(partial(self._export, {**attributes, **content} if content else attributes))
+        self.attributes = self.attributes | attributes
+        locking.outside_lock(partial(self._export, attributes | content if content else attributes))
 
     @guarded
     def _export(self, attributes: Json) -> None:
         for observe in observers:
-            guarded(observe)(self)
+            attempt(observe, self)
         self.span.set_attributes(attributes)
         self.span.end(self.end_ns)
 

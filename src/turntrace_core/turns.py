@@ -9,13 +9,15 @@ from msgspec import Struct, structs
 from opentelemetry.trace import Span
 
 from turntrace_core import codec, janitor, names, process, sinks, spans
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt
 from turntrace_core.records import Event, Failure, Json, LlmPrompt, McpTrace, Metadata, Piece, Status, Usage
 
 MAX_OPEN_TURNS = 2048
 MAX_OPEN_BYTES = 256 * 2**20
 MAX_TURN_BYTES = 128 * 2**20
 IDLE_S = 600
+_SMALL_BYTES = 2048
+"""An event up to this size is kept whole, even in a turn that is full."""
 
 TURN_FULL = "[cut: the turn is over its size limit]"
 _WHEN_FULL: Json = {
@@ -121,13 +123,12 @@ class Turn:
         at_ns: int | None = None,
     ) -> None:
         """Put these on disk: in the journal, or in the log if the turn is now over."""
-        if not self.closed:
-            if events or mcp_traces or amends:
-                self.touched_ns = max(self.touched_ns, at_ns or time_ns())
-            changed = (
-                {position: self._encoded(event) for position, event in amends.items()} if amends else None
-            )
-            self._keep(list(map(self._encoded, events)), list(map(self._encoded, mcp_traces)), changed)
+        if self.closed:
+            return
+        if events or mcp_traces or amends:
+            self.touched_ns = max(self.touched_ns, at_ns or time_ns())
+        changed = dict(zip(amends, self._encoded([*amends.values()]), strict=True)) if amends else None
+        self._keep(self._encoded(events), self._encoded(mcp_traces) if mcp_traces else [], changed)
 
     def absorb(self, guest: "Turn", skip: int = 0) -> None:
         """Take over a turn that proved to be part of this one, except its first `skip` events."""
@@ -150,7 +151,7 @@ class Turn:
         del open_turns[self.id]
         self._grow(-self.size)
         for release in list(self.on_close.values()):
-            guarded(release)()
+            attempt(release)
         totals = self.metadata
         totals.status = self.outcome or self.fallback
         if sinks.active:
@@ -175,16 +176,23 @@ class Turn:
         is_settled = self.fallback == "ok" and not self.running
         return self.line(events, mcp_traces, amends, absorbs, is_settled)
 
-    def _encoded(self, item: Event | McpTrace) -> Any:
-        encoded = codec.encode(item)
-        if len(encoded) > 1024:
+    def _encoded(self, items: Sequence[Event | McpTrace]) -> list[Any]:
+        encoded = codec.encode_each(items)
+        if (size := sum(map(len, encoded))) > _SMALL_BYTES:
+            encoded = list(map(self._fitted, items, encoded))
+        else:
+            self._grow(size)
+        return list(map(codec.raw, encoded))
+
+    def _fitted(self, item: Event | McpTrace, encoded: bytes) -> bytes:
+        if len(encoded) > _SMALL_BYTES:
             if type(item) is not LlmPrompt:  # Its messages have been searched one by one, which is quicker.
                 encoded = sinks.without_blobs(encoded)
             if self.size + len(encoded) > MAX_TURN_BYTES:
                 emptied = {field: cut for field, cut in _WHEN_FULL.items() if getattr(item, field, None)}
                 encoded, self.last_prompt = codec.encode(structs.replace(item, **emptied)), None
         self._grow(len(encoded))
-        return codec.raw(encoded)
+        return encoded
 
     def _grow(self, size: int) -> None:
         global _open_bytes
@@ -243,9 +251,9 @@ def close_all() -> None:
     with process.lock:
         for turn in list(open_turns.values()):
             for abandon in reversed(list(turn.running.values())):
-                guarded(abandon)()
+                attempt(abandon)
         for turn in list(open_turns.values()):
-            guarded(turn.close)()
+            attempt(turn.close)
 
 
 def _drop_inherited() -> None:

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Status, StatusCode
 
 from turntrace_core import names, process, turns
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt, guarded
 from turntrace_core.records import Json
 from turntrace_core.spans import Traced
 from turntrace_exporters.otlp import fitting, outbox
@@ -33,7 +33,7 @@ _put_off: list[int] | None = None
 
 def _collect() -> None:
     for collect in collectors:
-        guarded(collect)()
+        attempt(collect)
 
 
 def _at_exit() -> None:

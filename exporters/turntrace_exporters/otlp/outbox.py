@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 from turntrace_core import process
-from turntrace_core.guard import guarded, logger, warn_once
+from turntrace_core.guard import attempt, logger, warn_once
 from turntrace_exporters.otlp.link import BATCH_LENGTH, DOWN, MAX_BATCH_BYTES, Link, batches
 from turntrace_exporters.otlp.targets import Target, variable
 
@@ -113,12 +113,12 @@ class Outbox:
                     timeout=max(self._delay_s, 1) if self._ring_at == 1 else self._delay_s
                 )
                 only_full = waiter is None
-            guarded(self._drain)(only_full)
+            attempt(self._drain, only_full)
             if waiter is not None:
                 waiter.release()
             else:
                 self._report_now_and_then()
-        guarded(self._link.close)()
+        attempt(self._link.close)
 
     def _load(self) -> None:
         if self._loading[0] == -math.inf:

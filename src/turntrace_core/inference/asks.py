@@ -1,6 +1,7 @@
 """A tool call that a model asked for and whose result has not gone back to it yet."""
 
 import sys
+from functools import cached_property
 from time import time_ns
 from typing import Any
 
@@ -46,9 +47,23 @@ def _frames_named(name: str) -> int:
     return count
 
 
-def _values(arguments: Any) -> list[str]:
-    values = arguments.values() if isinstance(arguments, dict) else [arguments]
-    return [content.as_text(value) for value in values]
+class Arguments:
+    """One run is compared with many calls, and one call with many runs, so their texts are worked out once."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @cached_property
+    def texts(self) -> set[str]:
+        return set(
+            map(content.as_text, self.value.values() if isinstance(self.value, dict) else [self.value])
+        )
+
+    def are_within(self, run: "Arguments") -> bool:
+        """A function may get its arguments under other names, and with defaults."""
+        ours, theirs = self.value, run.value
+        are_named = isinstance(ours, dict) and isinstance(theirs, dict)
+        return bool(ours == theirs or (are_named and ours and self.texts <= run.texts))
 
 
 class Ask:
@@ -67,7 +82,7 @@ class Ask:
     _traced: spans.Traced | None = None
 
     def __init__(self, place: Place, name: str, arguments: Any, call_id: str | None, announced: bool) -> None:
-        self.place, self.name, self.arguments = place, name, arguments
+        self.place, self.name, self.arguments = place, name, Arguments(arguments)
         self.call_id, self.announced = call_id, announced
         self.asked_ns = time_ns()
         self.guests: list[Guest] = []
@@ -77,35 +92,28 @@ class Ask:
     def free(self) -> bool:
         return not self.taken and self._traced is None
 
-    def likeness(self, name: str, arguments: Any) -> int:
+    def likeness(self, name: str, arguments: Arguments) -> int:
         """How well a run fits: 4 and up for the same name, an odd number for the same arguments, 0 for not at all."""
-        same_arguments = arguments == self.arguments or (
-            isinstance(arguments, dict)
-            and isinstance(self.arguments, dict)
-            and bool(self.arguments)
-            and set(_values(self.arguments)) <= set(_values(arguments))
-        )
+        same_arguments = self.arguments.are_within(arguments)
         if name == self.name:
             return 4 + same_arguments
         ours, theirs = self.name.lower().replace("-", "_"), name.lower().replace("-", "_")
         if ours in theirs or theirs in ours:
             return 2 + same_arguments
-        return int(same_arguments and bool(self.arguments))
+        return int(same_arguments and bool(self.arguments.value))
 
     def take(self, name: str, arguments: Any) -> None:
         """A run answers this call. It knows the arguments better than we can read them from plain text."""
         self.taken = True
         if not self.announced:
-            self.name, self.arguments = name, arguments
+            self.name, self.arguments = name, Arguments(arguments)
 
     def is_running_here(self) -> bool:
         """Whether a function of the tool's name has been entered since the model asked."""
         return _frames_named(self.name) > self._frames
 
     def shows_in(self, text: str) -> bool:
-        return any(
-            len(value) >= _SHORTEST_TELLING_VALUE and value in text for value in _values(self.arguments)
-        )
+        return any(len(value) >= _SHORTEST_TELLING_VALUE and value in text for value in self.arguments.texts)
 
     def traced(self) -> spans.Traced:
         """The span of a run that we cannot see. It lasts from the model's reply to the next request."""
@@ -136,7 +144,7 @@ class Ask:
     def announce(self) -> None:
         if not self.announced:
             self.announced = True
-            self.place.turn.add([call_event(self.name, self.arguments, None, self.asked_ns, None)])
+            self.place.turn.add([call_event(self.name, self.arguments.value, None, self.asked_ns, None)])
 
     def answer(self, result: str, failed: bool = False) -> list[Event]:
         """Take in the guests that `result` vouches for, and give the event of a run that we did not see."""
@@ -158,7 +166,7 @@ class Ask:
         if self.spanned is None or self._traced is not None:
             traced, event.inferred = self.traced(), True
             traced.failure = failure
-            traced.end({}, tool_content(traced, self.arguments, event.content))
+            traced.end({}, tool_content(traced, self.arguments.value, event.content))
             traced.stamp(event)
         else:
             event.span_id, start_ns, end_ns = self.spanned

@@ -143,6 +143,10 @@ def all_waiting() -> list[Exchange]:
     return [exchange for exchange in _waiting if not exchange.claimed]
 
 
+def waiting_for(tool: str) -> dict[Exchange, None]:
+    return {exchange: None for exchange in _waiting for ask in exchange.asks if ask.name == tool}
+
+
 def reset() -> None:
     with process.lock:
         for exchange in list(_by_age):

@@ -48,22 +48,27 @@ class History:
         split = len(given) - 1
         while split > 0 and given[split - 1]["role"] != "assistant":
             split -= 1
-        self.fresh = given[max(split, 0) :]
         self.marks: list[int] = []
-        self.system = hash(
-            tuple([messages.said(each) for each in given[:2] if each["role"] in messages.SYSTEM_ROLES])
-        )
-        """It may change from call to call, but it may also be all that tells two users apart."""
         self.question = 0
         """The mark of the user's last message."""
-        self._read(given[: max(split - 1, 0)])
-        self.asked = self.marks[:]
+        self.asked: list[int] = []
         """The history as it was when the model last replied."""
-        self._read(given[max(split - 1, 0) : split])
-        self._fresh_from = len(self.marks)
-        self.key = (self.question, self.marks[-1]) if self.marks and split > 0 else None
+        self.key: tuple[int, int] | None = None
         """The last exchange: what was asked, and how the reply ended."""
+        self.fresh = given
+        if split > 0:
+            self._read(given[: split - 1])
+            self.asked = self.marks[:]
+            self._read(given[split - 1 : split])
+            self.key = (self.question, self.marks[-1]) if self.marks else None
+            self.fresh = given[split:]
+        self._fresh_from = len(self.marks)
         self._read(self.fresh)
+        self.system = 0
+        """It may change from call to call, but it may also be all that tells two users apart."""
+        for message in given[:2]:
+            if message["role"] in messages.SYSTEM_ROLES:
+                self.system = hash((self.system, messages.said(message)))
 
     @property
     def has_results(self) -> bool:

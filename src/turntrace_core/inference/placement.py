@@ -8,7 +8,7 @@ from opentelemetry import trace
 from turntrace_core import content, messages, steps, turns
 from turntrace_core.guard import guarded
 from turntrace_core.inference import exchanges, placing, plain_text, predecessors
-from turntrace_core.inference.asks import Ask, late_results
+from turntrace_core.inference.asks import Arguments, Ask, late_results
 from turntrace_core.inference.exchanges import Exchange
 from turntrace_core.inference.history import History
 from turntrace_core.records import Event, Failure, UserInput
@@ -195,7 +195,7 @@ class Placement:
             # With no root, the first call's span holds the trace together.
             place = Place(turn, turn.anchor, place.top)
         for ask, (_, arguments, _) in zip(exchange.asks, wanted, strict=False):
-            ask.arguments = arguments
+            ask.arguments = Arguments(arguments)
         native = exchange.mention is None
         exchange.asks += tuple(Ask(place, *each, announced=native) for each in wanted[len(exchange.asks) :])
         for ask in exchange.asks:

@@ -8,7 +8,7 @@ from opentelemetry.trace import Span
 
 from turntrace_core import process, steps, turns
 from turntrace_core.inference import exchanges
-from turntrace_core.inference.asks import Ask
+from turntrace_core.inference.asks import Arguments, Ask
 from turntrace_core.inference.exchanges import Exchange
 from turntrace_core.inference.guests import Guest
 from turntrace_core.steps import Place
@@ -114,7 +114,7 @@ def _answering(ask: Ask, parent: Span, top: bool) -> tuple[Place, Ask]:
     return Place(ask.place.turn, parent, top), ask
 
 
-def _best(asks: list[Ask], name: str, arguments: Any, call_id: str | None) -> tuple[int, list[Ask]]:
+def _best(asks: list[Ask], name: str, arguments: Arguments, call_id: str | None) -> tuple[int, list[Ask]]:
     scores = [
         (ask.likeness(name, arguments) + (8 if call_id and call_id == ask.call_id else 0), ask)
         for ask in asks
@@ -124,9 +124,9 @@ def _best(asks: list[Ask], name: str, arguments: Any, call_id: str | None) -> tu
     return top, [ask for score, ask in scores if score == top and top]
 
 
-def for_run(name: str, arguments: Any, call_id: str | None) -> tuple[Place | None, Ask | None]:
+def for_run(name: str, given: Any, call_id: str | None) -> tuple[Place | None, Ask | None]:
     """The place of a tool's run, and the model's call that it answers."""
-    scoped = steps.here()
+    scoped, arguments = steps.here(), Arguments(given)
     asks = asks_of(ours(scoped), scoped)
     if scoped is not None:
         in_turn = asks_of(each for each in scoped.turn.on_close if isinstance(each, Exchange))
@@ -138,7 +138,7 @@ def for_run(name: str, arguments: Any, call_id: str | None) -> tuple[Place | Non
     score, best = _best(asks, name, arguments, call_id)
     if score < _SAME_NAME or score % 2 == 0:
         # A framework may have lost the context, or left an old one on a pooled thread.
-        named = [ask for ask in asks_of(exchanges.all_waiting()) if ask.name == name]
+        named = [ask for ask in asks_of(exchanges.waiting_for(name)) if ask.name == name]
         other_score, others = _best(named, name, arguments, call_id)
         if other_score > score and _one_turn(others):
             return _as_guest(others[0], is_run=True), others[0]

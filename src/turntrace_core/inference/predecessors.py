@@ -35,7 +35,11 @@ def _same_calls(exchange: Exchange, request: Request, history: History, same_tas
         return True
     if last["id"] not in exchange.call_ids and None not in exchange.call_ids:
         return False
-    return same_task or not exchange.asks or any(ask.arguments == last["arguments"] for ask in exchange.asks)
+    return (
+        same_task
+        or not exchange.asks
+        or any(ask.arguments.value == last["arguments"] for ask in exchange.asks)
+    )
 
 
 def _linked(link: tuple[str, str], recent: tuple[Exchange, ...], owner: Owner) -> Exchange | None:

@@ -35,7 +35,7 @@ def _cost(
     models: list[str], usage: Usage, origin: Origin, reply: Reply, start_ns: int
 ) -> tuple[float | None, bool]:
     """The cost under the first of `models` that has a price, and whether that is the user's own price."""
-    named = [(model, origin.price_id, origin.url) for model in models[:1]]
+    named = [(models[0], origin.price_id, origin.url)] if models else []
     if (path := settings.current.prices) is not None:
         own = user_prices(path)
         for model in map(str.lower, models):
@@ -71,7 +71,7 @@ def _total(origin: Origin, request: Request, reply: Reply, start_ns: int) -> tup
     ):
         return None, False
     # The model that answered is the one that is billed. The name asked for counts where the reply has none.
-    models = [model for model in (reply.model, request.model) if model]
+    models = list(filter(None, (reply.model, request.model)))
     cost, own = _cost(models, usage, origin, reply, start_ns)
     for model, counts in reply.other_usage:
         more, _ = _cost([model] if model else models, counts, origin, reply, start_ns)
