@@ -93,7 +93,7 @@ def read(path: StrPath | None = None) -> Iterator[Json]:
 def get_run(run_id: str, path: StrPath | None = None) -> Json | None:
     """The turn with this id, open or not, or None. `path` is the log: by default, where this process records."""
     for log in _logs(path):
-        with Index(log) as index:
+        with Index(log, follows=False) as index:
             # The run id of a bare record is its `turn_id` and a suffix.
             found = index.run(run_id)
             if found is None and (bare := index.run_ids(f"{run_id}-", 2)):

@@ -14,6 +14,7 @@ import pytest
 import turntrace
 from tests.support import logs, recording
 from tests.support.logs import NOON, call, tool, turn
+from turntrace.viewer import answers
 from turntrace_exporters import files
 from turntrace_exporters.index import Filter, Index, Totals, store
 from turntrace_exporters.reader import scan
@@ -80,18 +81,18 @@ def test_search_finds_text_that_another_writer_escaped():
 
 
 def test_totals(index):
-    assert index.totals("model") == [
+    assert index.table("model").rows == [
         Totals("o3", 1, 0, 0, 100, 10, 25, 0.5, 1, 1),
         Totals("gpt-4o", 3, 1, 0, 200, 20, 50, 0.02, 2, 3),
         Totals("local", 1, 0, 1, 100, 10, 25, None, 1, 1),
     ]
-    assert index.totals("all") == [Totals(None, 5, 1, 1, 400, 40, 100, 0.52, 1, 3)]
-    assert {(row.key, row.calls, row.errors) for row in index.totals("tool")} == {
+    assert index.table("model").total == Totals(None, 5, 1, 1, 400, 40, 100, 0.52, 1, 3)
+    assert {(row.key, row.calls, row.errors) for row in index.table("tool").rows} == {
         ("search", 1, 0),
         ("add", 1, 1),
     }
-    assert [row.calls for row in index.totals("day")] == [4, 1]
-    assert [row.key for row in index.totals("model", Filter(text="straße"))] == ["gpt-4o"]
+    assert [row.calls for row in index.table("day").rows] == [4, 1]
+    assert [row.key for row in index.table("model", Filter(text="straße")).rows] == ["gpt-4o"]
     top = index.table("conversation", limit=1)
     assert ([row.key for row in top.rows], top.left_out, top.total.calls) == (["conv_b"], 2, 5)
     days = [
@@ -102,28 +103,28 @@ def test_totals(index):
 
 def test_numbers_that_another_tool_rewrote_still_count():
     logs.write(FILE, turn(1, call(cost="0.5", usage={"input_tokens": 80.0, "output_tokens": "20"})))
-    [row] = Index(LOG).totals("model")
+    [row] = Index(LOG).table("model").rows
     assert (row.input_tokens, row.output_tokens, row.cost_usd) == (80, 20, 0.5)
 
 
 def test_percentiles_are_by_nearest_rank():
     logs.write(FILE, turn(1, *(call(seconds=number * 37 % 101) for number in range(1, 101))))
-    [row] = Index(LOG).totals("model")
+    [row] = Index(LOG).table("model").rows
     assert (row.p50_s, row.p95_s) == (50, 95)
 
 
 def test_a_tool_call_counts_once_though_its_result_is_in_the_next_record():
     asked, result = tool("add")
     logs.write(FILE, turn(1, asked, status="unanswered"), turn(2, result))
-    assert [(row.calls, row.p50_s) for row in Index(LOG).totals("tool")] == [(1, 0.5)]
+    assert [(row.calls, row.p50_s) for row in Index(LOG).table("tool").rows] == [(1, 0.5)]
 
 
 def test_pages_cover_turns_of_one_time_exactly_once():
     logs.write(FILE, *(turn(number, time=NOON) for number in range(150)))
     index, found, before = Index(LOG), [], None
     while before or not found:
-        page = index.page(limit=70, before=before)
-        found, before = found + [summary.run_id for summary in page.turns], page.next
+        page = answers.turns(index, Filter(), 70, before)
+        found, before = found + [summary.run_id for summary in page["items"]], page["next"]
     assert found == [f"turn_{number:04}" for number in reversed(range(150))]
 
 
@@ -164,7 +165,7 @@ def test_a_half_written_line_is_read_once_it_is_whole(index):
             expected,
             problems,
         )
-    assert index.totals("all")[0].calls == 6
+    assert index.table("model").total.calls == 6
 
 
 def zero_the_middle():
@@ -185,9 +186,9 @@ def zero_the_middle():
     ],
 )
 def test_a_damaged_index_is_rebuilt(index, damage):
-    before = index.totals("model")
+    before = index.table("model").rows
     damage()
-    assert index.totals("model") == Index(LOG).totals("model") == before
+    assert index.table("model").rows == Index(LOG).table("model").rows == before
 
 
 @pytest.mark.parametrize(
@@ -213,7 +214,7 @@ def test_copies_count_once_and_the_finished_turn_wins():
     index.mark()
     logs.write(FILE, turn(1), turn(2, call(), call()))
     assert [run.outline.status for run in index.runs()] == ["ok", "ok"]
-    assert index.totals("all")[0].calls == 3
+    assert index.table("model").total.calls == 3
 
 
 def test_bare_records_get_distinct_and_lasting_run_ids():
@@ -264,8 +265,8 @@ def test_an_open_turn_grows_and_then_counts_once(server):
     with turntrace.turn("hi") as running:
         for calls in (1, 2):
             client.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "hi"}])
-            assert (index.run(running.id).outline.status, index.totals("all")[0].calls) == ("open", calls)
-    assert (index.run(running.id).outline.status, index.totals("all")[0].calls) == ("ok", 2)
+            assert (index.run(running.id).outline.status, index.table("model").total.calls) == ("open", calls)
+    assert (index.run(running.id).outline.status, index.table("model").total.calls) == ("ok", 2)
 
 
 def test_a_killed_process_turns_from_open_to_interrupted(tmp_path):
@@ -299,4 +300,4 @@ def test_many_readers_build_one_index_while_the_log_grows():
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(add_and_find, range(5000, 5024)))
     assert [json.loads(process.communicate()[0])[0]["calls"] for process in processes] == [3000] * 3
-    assert shared.totals("all")[0].calls == 3024
+    assert shared.table("model").total.calls == 3024

@@ -6,7 +6,8 @@ The methods block, for seconds on a large log that is new to the index. A log th
 """
 
 from turntrace_exporters.index.filters import EVERYTHING, Filter
-from turntrace_exporters.index.lookup import Index, Mark, Run
+from turntrace_exporters.index.lookup import Index, Mark
+from turntrace_exporters.index.runs import Run
 from turntrace_exporters.index.sums import By, Totals
 
 __all__ = ["EVERYTHING", "By", "Filter", "Index", "Mark", "Run", "Totals"]

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from turntrace_exporters import files, journal
-from turntrace_exporters.index import tables
-from turntrace_exporters.index.tables import Progress, Stamps
+from turntrace_exporters.index import catching_up, tables
+from turntrace_exporters.index.catching_up import Progress, Stamps
 from turntrace_exporters.reader import scan
 from turntrace_exporters.reader.outline import Outline
 from turntrace_exporters.reader.sources import Problem, file_names, folder_of
@@ -42,8 +42,9 @@ def _stamps(folder: Path, names: Iterable[str]) -> Stamps:
 class Store:
     """Each query has its own short connection, so any thread may ask, and the file may vanish in between."""
 
-    def __init__(self, log: Path, progress: Progress) -> None:
-        self.log, self._progress = log, progress
+    def __init__(self, log: Path, progress: Progress, follows: bool) -> None:
+        self.log, self._progress, self._follows = log, progress, follows
+        self._build: str | None = None
         self.unlogged: dict[str, tuple[Outline, bytes]] = {}
         self.journal_problems: list[Problem] = []
         self._journals: object = None
@@ -120,6 +121,11 @@ class Store:
 
     def _catch_up(self, db: sqlite3.Connection) -> None:
         """Leaves a read transaction open, so that the query sees one state."""
+        if self._build is not None and not self._follows:
+            db.execute("BEGIN")
+            if tables.build(db) == self._build:
+                return
+            db.execute("ROLLBACK")
         with self._lock:
             # Journals come first: a turn that closes meanwhile is then found in the log.
             if (state := self._journal_state()) != self._journals:
@@ -127,12 +133,15 @@ class Store:
                 self.unlogged = scan.unlogged(self.log, self.journal_problems.append)
                 self._journals = state
             db.execute("BEGIN")
-            if not tables.is_current(db, self._file_state(), self.unlogged):
+            if not catching_up.is_current(db, self._file_state(), self.unlogged):
                 db.execute("ROLLBACK")
                 db.execute("BEGIN IMMEDIATE")
-                tables.catch_up(db, folder_of(self.log), self._file_state(), self.unlogged, self._progress)
+                catching_up.catch_up(
+                    db, folder_of(self.log), self._file_state(), self.unlogged, self._progress
+                )
                 _commit(db)
                 db.execute("BEGIN")
+            self._build = tables.build(db)
 
 
 def _commit(db: sqlite3.Connection) -> None:

@@ -1,10 +1,7 @@
 """Sums over the steps of the turns that a filter keeps."""
 
-import heapq
 import sqlite3
-from collections import deque
 from collections.abc import Sequence
-from itertools import count
 from math import ceil
 from typing import Any, Literal
 
@@ -12,9 +9,10 @@ from msgspec import Struct
 
 from turntrace_core import codec
 from turntrace_exporters.index.filters import Filter, among, condition, labels
+from turntrace_exporters.index.tables import IN_LIST, as_list
 from turntrace_exporters.reader.summary import known_sum
 
-By = Literal["model", "tool", "conversation", "day", "all"]
+By = Literal["model", "tool", "conversation", "day"]
 
 
 class Totals(Struct, gc=False):
@@ -58,8 +56,9 @@ _SUMS = "sum(calls), sum(failed), sum(unpriced), sum(input), sum(output), sum(ca
 _KEYS = {
     "conversation": "(SELECT conversation FROM turns WHERE id = turn)",
     "day": "CASE WHEN time THEN date(time, 'unixepoch', 'localtime') END",
-    "all": "NULL",
 }
+_DEAREST = "round(total(cost), 10) DESC, sum(calls) DESC"
+_IN_CONVERSATIONS = f"turn IN (SELECT id FROM turns WHERE conversation {IN_LIST})"
 
 
 def _steps(
@@ -70,7 +69,7 @@ def _steps(
     if run_ids is None:
         turns, parameters = condition(db, only)
     else:
-        turns, parameters = "run_id IN (SELECT value FROM json_each(?))", [codec.encode(run_ids).decode()]
+        turns, parameters = f"run_id {IN_LIST}", [as_list(run_ids)]
     within = "" if turns == "1" else f" AND turn IN (SELECT id FROM turns WHERE {turns})"
     return names, f"FROM steps WHERE {among(names)}{within}", parameters
 
@@ -84,29 +83,40 @@ def _totals(key: str | None, sums: Sequence[Any], micros: str | None) -> Totals:
     return row
 
 
+def _grouped(db: sqlite3.Connection, key: str, steps: str, parameters: list[Any]) -> sqlite3.Cursor:
+    return db.execute(f"SELECT {key}, {_SUMS}, group_concat(micros) {steps} GROUP BY 1", parameters)
+
+
 def table(
     db: sqlite3.Connection, by: By, only: Filter, run_ids: list[str] | None, limit: int | None = None
 ) -> Table:
     names, steps, parameters = _steps(db, "tool" if by == "tool" else "model", only, run_ids)
-    sums = f"{_SUMS}, group_concat(micros) {steps} GROUP BY 1"
-    named = db.execute(f"SELECT name, {sums}", parameters).fetchall()
+    named = _grouped(db, "name", steps, parameters).fetchall()
     if not named:
         return Table([], None, 0)
     _, *columns, micros = zip(*named, strict=True)
     total = _totals(None, list(map(known_sum, columns)), ",".join(filter(None, micros)))
-    groups = db.execute(f"SELECT {_KEYS[by]}, {sums}", parameters) if by in _KEYS else named
-    numbers = count()
-    counted = (group for group, _ in zip(groups, numbers, strict=False))
-    if by == "day":
-        shown = list(deque(counted, limit))
-    else:
-        shown = heapq.nsmallest(limit, counted, _dearest) if limit else sorted(counted, key=_dearest)
+    count = 0
+    if by == "conversation" and limit:  # There may be millions, so only the dearest get all of their sums.
+        ranking = f"SELECT {_KEYS[by]}, count(*) OVER () {steps} GROUP BY 1 ORDER BY {_DEAREST}, 1 LIMIT ?"
+        dearest = db.execute(ranking, [*parameters, min(limit, 2**62)]).fetchall()
+        count, keys = dearest[0][1], [key for key, _ in dearest]
+        steps, parameters = f"{steps} AND {_IN_CONVERSATIONS}", [*parameters, as_list(keys)]
+    groups = _grouped(db, _KEYS[by], steps, parameters).fetchall() if by in _KEYS else named
+    shown = groups[-(limit or 0) :] if by == "day" else sorted(groups, key=_dearest)[:limit]
     rows = [_totals(names.get(key, key), figures, times) for key, *figures, times in shown]
-    return Table(rows, total, next(numbers) - len(rows))
+    return Table(rows, total, (count or len(groups)) - len(rows))
 
 
 def _dearest(group: Sequence[Any]) -> tuple[float, int]:
     return -(group[7] or 0), -group[1]
+
+
+def of_conversations(db: sqlite3.Connection, ids: list[str]) -> dict[str, Totals]:
+    """Without percentiles."""
+    sql = f"""SELECT {_KEYS["conversation"]}, {_SUMS} FROM steps
+        WHERE {among(labels(db, "model"))} AND {_IN_CONVERSATIONS} GROUP BY 1"""
+    return {row[0]: Totals(*row) for row in db.execute(sql, [as_list(ids)])}
 
 
 def series(

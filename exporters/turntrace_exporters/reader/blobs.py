@@ -9,8 +9,8 @@ from typing import Any
 from turntrace_core import codec
 from turntrace_core.sinks import BLOB_FOLDER
 
-_SIGN = f'"{BLOB_FOLDER}/'.encode()
 _REFERENCE = re.compile(rf"{BLOB_FOLDER}/[0-9a-f]{{64}}")
+_QUOTED = re.compile(f'"({_REFERENCE.pattern})"'.encode())
 
 
 def blob_path(folder: Path, reference: Any) -> Path | None:
@@ -51,13 +51,14 @@ def with_blobs(value: Any, folder: Path) -> Any:
     }
 
 
-def refers_to_blobs(data: bytes) -> bool:
-    return _SIGN in data
+def referred_to(data: bytes) -> set[str]:
+    """The references in a record's JSON."""
+    return {each.decode() for each in _QUOTED.findall(data)}
 
 
 def standing_alone(data: bytes, folders: list[Path]) -> bytes:
     """JSON that needs no `blobs/` beside it."""
     for folder in folders:
-        if refers_to_blobs(data):
+        if _QUOTED.search(data):
             data = codec.encode(with_blobs(codec.decode(data), folder))
     return data

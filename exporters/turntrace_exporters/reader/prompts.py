@@ -1,12 +1,14 @@
 """Rebuilds each model call's whole prompt and reply from a record, which holds each message only once."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from turntrace_core import content, messages
+from turntrace_core import chat_shape, content, messages
 from turntrace_core.records import Json
+
+T = TypeVar("T")
 
 
 class ModelCall(Struct):
@@ -65,7 +67,7 @@ def _add_output(call: ModelCall, event: Json) -> None:
     call.output[0]["parts"] += parts
 
 
-def model_calls(record: Json) -> Iterator[ModelCall]:
+def model_calls(record: Json) -> list[ModelCall]:
     """Each model call of a turn, in order, with its whole prompt, its tools and its reply."""
     calls: list[ModelCall] = []
     by_span: dict[str, ModelCall] = {}
@@ -81,4 +83,26 @@ def model_calls(record: Json) -> Iterator[ModelCall]:
             call = by_span.get(str(event.get("parent_span_id"))) if by_span else last
             if call is not None:
                 _add_output(call, event)
-    return iter(calls)
+    return calls
+
+
+def once_per_message(convert: Callable[[Json], list[T]]) -> Callable[[list[Json]], list[T]]:
+    """Converts prompts of one turn. They share their history, which is converted only when it is first met."""
+    known: dict[int, list[T]] = {}
+    kept: list[Json] = []  # So that no other message can get one of their ids.
+
+    def converted(prompt: list[Json]) -> list[T]:
+        found: list[T] = []
+        for message in prompt:
+            if (key := id(message)) not in known:
+                known[key] = convert(message)
+                kept.append(message)
+            found += known[key]
+        return found
+
+    return converted
+
+
+def chat_converter() -> Callable[[list[Json]], list[Json]]:
+    """`chat_shape.to_chat`, for the prompts of one turn."""
+    return once_per_message(lambda message: chat_shape.to_chat([message]))

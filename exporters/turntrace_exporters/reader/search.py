@@ -1,5 +1,6 @@
 """Whether a turn holds a text."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,11 +28,17 @@ class Search:
     def __init__(self, text: str) -> None:
         self._text = codec.clean(text).lower()
         self._encoded = codec.encode(self._text)[1:-1]
+        self._escaped = self._encoded.decode()
+        # Other writers escape what we leave as it is.
+        self._other_escapes = re.compile(rb"\\[u/]" if "/" in text else rb"\\u")
+        self._has_other_cases = any(each.lower() != each.upper() for each in text if not each.isascii())
 
     def may_be_in(self, data: bytes) -> bool:
-        lower = data.lower() if self._text.isascii() else data.decode(errors="replace").lower().encode()
-        # Other writers escape what we leave as it is.
-        return self._encoded in lower or b"\\u" in data or ("/" in self._text and b"\\/" in data)
+        if self._has_other_cases and not data.isascii():  # The `lower` of bytes knows only A to Z.
+            found = self._escaped in data.decode(errors="replace").lower()
+        else:
+            found = self._encoded in data.lower()
+        return found or self._other_escapes.search(data) is not None
 
     def is_in(self, record: Json) -> bool:
         metadata = record["metadata"]

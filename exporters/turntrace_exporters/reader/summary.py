@@ -42,26 +42,38 @@ def known_sum(values: Iterable[Any]) -> Any:
     return round(sum(known), 10) if known else None
 
 
-def _preview(events: list[Json], kind: str) -> str:
-    said = next((event["content"] for event in events if event["type"] == kind and event.get("content")), "")
-    return " ".join(content.as_text(said)[: PREVIEW * 4].split())[:PREVIEW]
+def _preview(events: Iterable[Json], kind: str) -> str:
+    for event in events:
+        if event["type"] == kind and (said := event.get("content")):
+            return " ".join(content.as_text(said)[: PREVIEW * 4].split())[:PREVIEW]
+    return ""
+
+
+def _name(record: Json) -> str | None:
+    name = record["metadata"].get("name")
+    return name if isinstance(name, str) else None
+
+
+def title(record: Json) -> str:
+    events = record["events"]
+    return _preview(events, "user_input") or _name(record) or _preview(reversed(events), "llm_response")
 
 
 def summarise(run_id: str, outline: Outline, record: Json) -> Summary:
     calls = [event for event in outline.events if event.type in CALLS]
     usages = [call.usage for call in calls if call.usage]
     tools = [event for event in outline.events if event.type in ("tool_call", "tool_result")]
-    name, duration = record["metadata"].get("name"), record["metadata"].get("duration_s")
+    duration = record["metadata"].get("duration_s")
     return Summary(
         run_id,
         str(outline.turn_id),
         str(outline.conversation_id),
         outline.status,
-        name if isinstance(name, str) else None,
+        _name(record),
         outline.start_time,
         duration if type(duration) in (int, float) and 0 <= duration < 1e9 else None,
         _preview(record["events"], "user_input"),
-        _preview(record["events"][::-1], "llm_response"),
+        _preview(reversed(record["events"]), "llm_response"),
         list(dict.fromkeys(model_name(call.model, call.response_model) for call in calls)),
         list(dict.fromkeys(event.tool_name or UNKNOWN for event in tools)),
         len(calls),

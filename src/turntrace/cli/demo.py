@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 
 from turntrace.cli import options, terminal, tree
+from turntrace.cli.screen import Screen
 from turntrace.demo import model
 from turntrace_core import settings
 
@@ -69,14 +70,14 @@ def _run_agent(folder: Path, live: bool) -> int:
 
 
 def _print_turns(files: list[Path]) -> int:
-    console, count = terminal.console(), 0
+    screen, count = Screen(), 0
     for file in files:
         with options.opened(file) as index:
             for run in index.runs():
-                tree.print_turn(console, run)
-                console.file.write("\n")
+                tree.print_turn(screen, run)
+                screen.file.write("\n")
                 count += 1
-    console.file.flush()
+    screen.file.flush()
     return count
 
 

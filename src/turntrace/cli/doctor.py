@@ -14,9 +14,9 @@ from typing import Literal
 
 import click
 from msgspec import Struct
-from rich.text import Text
 
-from turntrace.cli import options, terminal, tree
+from turntrace.cli import options, terminal
+from turntrace.cli.screen import Screen
 from turntrace.viewer import pause
 from turntrace_core import settings
 from turntrace_core.pricing import price_file
@@ -124,7 +124,7 @@ def _log(current: settings.Settings) -> Check:
         return Check("log", "problem", f"{why}; set TURNTRACE_DIR to a writable folder")
     if not folder.exists():
         return Check("log", "ok", f"{folder}, made with the first record")
-    with terminal.Bar("Indexing") as bar, Index(folder, bar.update) as index:
+    with terminal.Bar("Indexing") as bar, Index(folder, bar.update, follows=False) as index:
         found, (problems, count) = index.overview(), index.problems(1)
     detail = f"{folder}, {terminal.plural(found.turns, 'turn')}"
     detail += f", the last at {terminal.moment(found.last_time)}" if found.last_time else ""
@@ -218,13 +218,12 @@ def command(as_json: bool) -> None:
 
     It exits with 1 if it finds a problem.
     """
-    console, checks = terminal.console(), []
+    screen, checks = Screen(), []
     for check in _checks():
         checks.append(check)
         if not as_json:
-            line = Text.assemble((f"{check.status:<9}", _STYLES[check.status]), (f"{check.name:<13}", "bold"))
-            console.print(line, end="")
-            tree.print_lines(console, "", " " * len(line), Text(terminal.one_line(check.detail)))
+            lead = [(f"{check.status:<9}", _STYLES[check.status]), (f"{check.name:<13}", "bold")]
+            screen.print([(terminal.one_line(check.detail), "")], lead, " " * 22)
             sys.stdout.flush()
     if as_json:
         terminal.print_json(checks)

@@ -1,36 +1,26 @@
 """`turntrace export`: turns in the forms that other tools read."""
 
-import csv
-import io
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import click
-import msgspec
 
-from turntrace.cli import options, terminal
+from turntrace.cli import options, spreadsheet, terminal
 from turntrace.cli.finetune import NOT_IN_THE_LOG, Examples
-from turntrace_core import chat_shape, codec, content
-from turntrace_core.records import Json
+from turntrace_core import codec
 from turntrace_exporters.index import Filter, Index, Run
 from turntrace_exporters.reader import blobs
 from turntrace_exporters.reader.outline import seconds
 from turntrace_exporters.reader.output import replacing, write_json
-from turntrace_exporters.reader.prompts import model_calls
+from turntrace_exporters.reader.prompts import chat_converter, model_calls
 from turntrace_exporters.reader.sources import log_files
-from turntrace_exporters.reader.summary import Summary
 
 FORMATS = {"turns": "turn", "calls": "call", "finetune": "example", "csv": "turn", "html": "turn"}
 """Each format, and what it holds one of a line."""
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
-_BLOB = re.compile(rb'"(blobs/[0-9a-f]{64})"')
 
 
 @click.command("export")
@@ -101,32 +91,6 @@ def _spare_the_log(output: Path, form: str, log: Path) -> None:
         )
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet takes text that starts like a formula as one, unless a quote comes first."""
-    if isinstance(value, float):
-        return f"{value:.10f}".rstrip("0").rstrip(".")
-    if not isinstance(value, str | list):
-        return value
-    text = terminal.safe(value if isinstance(value, str) else " ".join(value))
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
-
-
-def _row(run: Run) -> Json:
-    row = msgspec.structs.asdict(run.summary())
-    if row["start_time"]:
-        row["start_time"] = datetime.fromtimestamp(row["start_time"], UTC).isoformat(timespec="milliseconds")
-    asked, answered = (
-        [
-            content.as_text(event["content"])
-            for event in run.record["events"]
-            if event["type"] == kind and event.get("content")
-        ]
-        for kind in ("user_input", "llm_response")
-    )
-    row["user_input"], row["response"] = "\n".join(asked), "".join(answered[-1:])
-    return {name: _cell(value) for name, value in row.items()}
-
-
 class _Export:
     def __init__(self, index: Index, status_to_learn: str) -> None:
         self._folder, self._status_to_learn = index.folder, status_to_learn
@@ -137,37 +101,35 @@ class _Export:
         self._examples = Examples(lambda why, calls: self.skipped.update({("call", why): calls}))
 
     def write(self, form: str, runs: Iterable[Run], file: BinaryIO, as_array: bool) -> int:
-        runs = self._counted(runs)
+        runs = self._counted(runs, with_blobs=form not in ("html", "csv"))
         if form == "html":
             from turntrace.viewer import standalone
 
             standalone.write((run.record for run in runs), file, self._folder)
         elif form == "csv":
-            self._csv(runs, file)
+            spreadsheet.write(runs, file)
         else:
             lines = self._lines(form, runs)
             return write_json(file, map(terminal.json_text, lines) if file.isatty() else lines, as_array)
         return self.turns
 
-    def _counted(self, runs: Iterable[Run]) -> Iterator[Run]:
+    def _counted(self, runs: Iterable[Run], with_blobs: bool) -> Iterator[Run]:
         for run in runs:
             self.turns += 1
-            if run.has_blobs:
-                named = {each.decode() for each in _BLOB.findall(run.data)}
+            if named := blobs.referred_to(run.data):
                 self.missing |= {each for each in named if not blobs.blob_path(self._folder, each)}
+                if with_blobs:
+                    run.record = blobs.with_blobs(run.record, self._folder)
+                    run.data = codec.encode(run.record)
             yield run
 
     def _record(self, run: Run) -> Iterator[bytes]:
-        if run.outline.is_ours and b"\n" not in (line := run.data.strip()):
-            yield blobs.standing_alone(line, [self._folder])
-        else:
-            yield codec.encode(self._whole(run))
-
-    def _whole(self, run: Run) -> Json:
-        return blobs.with_blobs(run.record, self._folder) if run.has_blobs else run.record
+        is_as_we_write = run.outline.is_ours and b"\n" not in (line := run.data.strip())
+        yield line if is_as_we_write else codec.encode(run.record)
 
     def _calls(self, run: Run) -> Iterator[bytes]:
-        for call in model_calls(self._whole(run)):
+        to_chat = chat_converter()
+        for call in model_calls(run.record):
             if not call.output or call.event.get("error"):
                 self.skipped["call", "with no answer"] += 1
             elif run.outline.is_ours and not call.whole:
@@ -175,12 +137,12 @@ class _Export:
             else:
                 event = run.outline.events[call.position]
                 time = seconds(event.timestamp)
-                chat = chat_shape.to_chat([*call.messages, call.output[0]])
+                chat = to_chat([*call.messages, call.output[0]])
                 yield codec.encode({"timestamp": time and time + (event.duration_s or 0), "messages": chat})
 
     def _lessons(self, run: Run) -> Iterator[bytes]:
         if run.outline.status == self._status_to_learn:
-            yield from map(codec.encode, self._examples.of(self._whole(run)))
+            yield from map(codec.encode, self._examples.of(run.record))
         else:
             self.skipped["turn", f"with the status {run.outline.status}"] += 1
 
@@ -191,12 +153,3 @@ class _Export:
                 yield from lines_of(run)
             except (KeyError, TypeError, AttributeError):  # Another tool wrote it, with parts of its own.
                 self.skipped["turn", "with messages of an unknown shape"] += 1
-
-    def _csv(self, runs: Iterable[Run], file: BinaryIO) -> None:
-        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
-        try:
-            rows = csv.DictWriter(text, Summary.__struct_fields__)
-            rows.writeheader()
-            rows.writerows(map(_row, runs))
-        finally:
-            text.detach()

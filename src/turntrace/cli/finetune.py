@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator
 from turntrace_core import chat_shape, content, messages
 from turntrace_core.records import Json
 from turntrace_exporters.reader.blobs import is_reference
-from turntrace_exporters.reader.prompts import ModelCall, model_calls
+from turntrace_exporters.reader.prompts import ModelCall, chat_converter, model_calls
 
 REMEMBERED_RESPONSES = 2000
 NOT_IN_THE_LOG = "whose whole prompt is not in the log"
 
 _CUT_SHORT = ("length", "content_filter", "error")
+
+_Chain = tuple[list[Json], set[int], ModelCall]
+"""A chat, the positions of the replies that this turn gave in it, and the call that gave the last."""
 
 
 class _UnfitError(Exception):
@@ -78,7 +81,7 @@ class Examples:
         kept = self._responses[link]
         return [*system, *kept[kept[0]["role"] == "system" :], *call.messages[len(system) :]]
 
-    def _chat(self, call: ModelCall) -> list[Json]:
+    def _chat(self, call: ModelCall, to_chat: Callable[[list[Json]], list[Json]]) -> list[Json]:
         event = call.event
         if event.get("error") or event.get("incomplete") or event.get("finish_reason") in _CUT_SHORT:
             raise _UnfitError("that failed or were cut short")
@@ -88,33 +91,35 @@ class Examples:
             self._responses[event["response_id"]] = recorded
             if len(self._responses) > REMEMBERED_RESPONSES:
                 del self._responses[next(iter(self._responses))]
-        if not call.output or not (chat := chat_shape.to_chat(recorded)):
+        if not call.output or not (chat := to_chat(recorded)):
             raise _UnfitError("with no recorded reply")
         return chat
 
-    def _chains(self, calls: list[ModelCall]) -> Iterator[tuple[list[Json], set[int], ModelCall]]:
+    def _chains(self, calls: list[ModelCall]) -> list[_Chain]:
         """A call that a later one repeats, reply and all, needs no example of its own."""
-        chains: list[tuple[list[Json], set[int], ModelCall]] = []
+        chains: list[_Chain] = []
+        to_chat = chat_converter()
         for call in calls:
             try:
-                chat = self._chat(call)
+                chat = self._chat(call, to_chat)
             except _UnfitError as why:
                 self._skip(str(why), 1)
                 continue
-            own = {len(chat) - 1}
+            own: set[int] = set()
             for number in reversed(range(len(chains))):
                 earlier, replies, last = chains[number]
                 repeats_reply = len(chat) > len(earlier) and chat[len(earlier) - 1] == earlier[-1]
                 if repeats_reply and last.tools == call.tools and chat[: len(earlier)] == earlier:
-                    own |= replies
+                    own = replies
                     del chains[number]
                     break
+            own.add(len(chat) - 1)
             chains.append((chat, own, call))
-        return iter(chains)
+        return chains
 
     def of(self, record: Json) -> Iterator[Json]:
         """Replies in the history that this turn did not give have the weight 0, so each is learnt once."""
-        calls = list(model_calls(record))
+        calls = model_calls(record)
         if calls and all("messages_from" not in call.event for call in calls):
             chat = chat_shape.to_chat(_told_by_events(record))
             yield from self._checked({"messages": chat}, len(calls))

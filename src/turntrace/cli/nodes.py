@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
-from rich.text import Text
 
 from turntrace.cli import terminal
+from turntrace.cli.screen import Line, joined
 from turntrace.cli.terminal import one_line, plural, safe
 from turntrace_core import codec, content, messages
 from turntrace_core.records import Json
 from turntrace_exporters.index import Run
 from turntrace_exporters.reader.outline import CALLS, UNKNOWN, Event, Outline, model_name
-from turntrace_exporters.reader.prompts import ModelCall, model_calls
+from turntrace_exporters.reader.prompts import ModelCall, model_calls, once_per_message
 from turntrace_exporters.reader.summary import Summary
 
 BRIEF_LINES = 4
@@ -30,17 +30,15 @@ STATUS_STYLES = {
 class Node(Struct):
     """One step. `details` are the lines that go under its title."""
 
-    title: Text
-    details: list[Text] = []
+    title: Line
+    details: list[Line] = []
     span: str | None = None
     parent: str | None = None
     children: "list[Node]" = []
 
 
-def _facts(*facts: str | Text | None) -> Text:
-    return Text(" · ", "dim").join(
-        Text(fact, "dim") if isinstance(fact, str) else fact for fact in facts if fact
-    )
+def _facts(*facts: str | Line | None) -> Line:
+    return joined(" · ", *[[(fact, "dim")] if isinstance(fact, str) else fact for fact in facts if fact])
 
 
 def _tokens(given: int | None, cached: int | None, made: int | None) -> str:
@@ -48,37 +46,40 @@ def _tokens(given: int | None, cached: int | None, made: int | None) -> str:
     return ", ".join(filter(None, (read, "" if made is None else f"{made:,} out")))
 
 
-def cost(amount: float | None, unpriced: int, calls: int) -> Text:
-    known = Text("" if amount is None else terminal.dollars(amount), "dim")
+def _cost(amount: float | None, unpriced: int, calls: int) -> Line:
+    known = [] if amount is None else [(terminal.dollars(amount), "dim")]
     if not unpriced:
         return known
     missing = "unpriced" if unpriced == calls else plural(unpriced, "unpriced call")
-    return Text.assemble(known, Text(f" + {missing}" if known else missing, "yellow"))
+    return [*known, (f" + {missing}" if known else missing, "yellow")]
 
 
 def _took(seconds: float | None) -> str | None:
     return None if seconds is None else terminal.duration(seconds)
 
 
-def totals(turn: Summary) -> Text:
-    return _facts(
-        _tokens(turn.input_tokens, turn.cache_read_tokens, turn.output_tokens),
-        cost(turn.cost_usd, turn.unpriced_calls, turn.calls),
-        _took(turn.duration_s),
+def heading(turn: Summary) -> Line:
+    return joined(
+        "  ",
+        [(one_line(turn.run_id), "bold")],
+        [(turn.status, STATUS_STYLES[turn.status])],
+        [(terminal.moment(turn.start_time) if turn.start_time else "", "dim")],
+        [(one_line(turn.conversation_id) if turn.conversation_id != turn.run_id else "", "dim")],
     )
 
 
-def heading(turn: Summary) -> Text:
-    return Text("  ").join(
-        part
-        for part in (
-            Text(one_line(turn.run_id), "bold"),
-            Text(turn.status, STATUS_STYLES[turn.status]),
-            Text(terminal.moment(turn.start_time) if turn.start_time else "", "dim"),
-            Text(one_line(turn.conversation_id) if turn.conversation_id != turn.run_id else "", "dim"),
-        )
-        if part
-    )
+def in_short(turn: Summary) -> Line:
+    cost = "" if turn.cost_usd is None else terminal.dollars(turn.cost_usd)
+    if turn.unpriced_calls:
+        cost = f"{cost}+?" if cost else "?"
+    return [
+        (one_line(turn.run_id), "bold"),
+        (f"  {terminal.moment(turn.start_time)[5:16]}" if turn.start_time else "", "dim"),
+        (f"  {cost:<10}", "dim"),
+        ("" if turn.status == "ok" else f" [{turn.status}]", STATUS_STYLES[turn.status]),
+        (f" {one_line(turn.user_input or turn.name or ', '.join(turn.tools or turn.models))}", ""),
+        (f" → {one_line(turn.response)}" if turn.response else "", "dim"),
+    ]
 
 
 class Steps:
@@ -89,36 +90,36 @@ class Steps:
         self._outline: Outline = run.outline
         self._events: list[Json] = run.record["events"]
         self._calls = {call.position: call for call in model_calls(run.record)} if prompts else {}
+        self._messages = once_per_message(self._message)
 
-    def text(self, value: Any, style: str = "") -> Text:
+    def text(self, value: Any, style: str = "") -> Line:
         whole = content.as_text(value).strip()
         if self._full:
-            return Text(safe(whole), style)
+            return [(safe(whole), style)]
         shown = "\n".join(whole[:BRIEF_CHARACTERS].split("\n")[:BRIEF_LINES]).rstrip()
         rest = f"… +{len(whole) - len(shown):,} characters" if shown != whole else ""
-        return Text.assemble((safe(shown), style), (rest, "dim"))
+        return [(safe(shown), style), (rest, "dim")]
 
-    def _labelled(self, label: str, value: Any, style: str, text_style: str = "") -> Text:
-        return Text.assemble((one_line(label), style), "  ", self.text(value, text_style))
+    def _labelled(self, label: str, value: Any, style: str, text_style: str = "") -> Line:
+        return [(f"{one_line(label)}  ", style), *self.text(value, text_style)]
 
-    def failure(self, error: Any) -> list[Text]:
+    def failure(self, error: Any) -> list[Line]:
         if isinstance(error, dict):
             error = ": ".join(
                 content.as_text(part) for part in (error.get("type"), error.get("message")) if part
             )
         return [self._labelled("error", error, "bold red", "red")] if error else []
 
-    def _prompt(self, call: ModelCall) -> Iterator[Text]:
-        if call.tools:
-            yield self._labelled(
-                "tools", ", ".join(str(t.get("name") or t.get("type")) for t in call.tools), "dim"
-            )
-        for message in call.messages:
-            try:
-                said = "\n".join(map(messages.part_text, message["parts"]))
-            except (KeyError, TypeError):  # Another tool wrote it, with parts of its own.
-                said = message["parts"]
-            yield self._labelled(f"{message.get('role')}:", said, "dim")
+    def _message(self, message: Json) -> list[Line]:
+        try:
+            said = "\n".join(map(messages.part_text, message["parts"]))
+        except (KeyError, TypeError):  # Another tool wrote it, with parts of its own.
+            said = message["parts"]
+        return [self._labelled(f"{message.get('role')}:", said, "dim")]
+
+    def _prompt(self, call: ModelCall) -> list[Line]:
+        tools = ", ".join(str(tool.get("name") or tool.get("type")) for tool in call.tools)
+        return [self._labelled("tools", tools, "dim")] * bool(call.tools) + self._messages(call.messages)
 
     def _call(self, position: int) -> Node:
         event, numbers = self._events[position], self._outline.events[position]
@@ -127,31 +128,31 @@ class Steps:
             "embedding" if event["type"] == "embedding" else None,
             _tokens(usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) if usage else None,
             "estimated" if event.get("usage_estimated") else None,
-            cost(numbers.cost_usd, bool(numbers.unpriced), 1),
+            _cost(numbers.cost_usd, bool(numbers.unpriced), 1),
             _took(numbers.duration_s),
             f"first chunk {terminal.duration(first)}" if self._full and isinstance(first, float) else None,
-            *(Text(remark, "yellow") for remark in _remarks(event)),
+            *([(remark, "yellow")] for remark in _remarks(event)),
         )
         name = one_line(model_name(numbers.model, numbers.response_model))
-        details = [*self._prompt(self._calls[position])] if position in self._calls else []
-        title = Text.assemble(("model", "magenta"), "  ", name, "  ", facts)
+        details = self._prompt(self._calls[position]) if position in self._calls else []
+        title = [("model", "magenta"), (f"  {name}  ", ""), *facts]
         return Node(title, details + self.failure(event.get("error")))
 
     def _tool(self, call: Json | None, result: Json | None, numbers: Event) -> Node:
-        title = Text.assemble(("tool", "yellow"), "  ", one_line(numbers.tool_name or UNKNOWN))
+        title = [("tool", "yellow"), (f"  {one_line(numbers.tool_name or UNKNOWN)}", "")]
         if call is not None:
             given = call.get("raw_arguments", call.get("arguments") or {})
             if isinstance(given, dict):
                 given = ", ".join(f"{name}={codec.encode(value).decode()}" for name, value in given.items())
-            title = Text.assemble(title, "(", self.text(given), ")")
+            title += [("(", ""), *self.text(given), (")", "")]
         if result is None:
             return Node(title)
         took = _took(numbers.duration_s)
         at_most = "up to " if result.get("inferred") and took and took[0] != "<" else ""
-        title.append(f"  {at_most}{took}" if took else "", "dim")
+        title.append((f"  {at_most}{took}" if took else "", "dim"))
         said, error = result.get("content"), result.get("error")
         repeats = isinstance(error, dict) and error.get("message") == said
-        details = [Text.assemble(("→ ", "dim"), self.text(said))] if said and not repeats else []
+        details = [[("→ ", "dim"), *self.text(said)]] if said and not repeats else []
         return Node(title, details + self.failure(error))
 
     def _other(self, position: int) -> Node:
@@ -173,7 +174,7 @@ class Steps:
                 title = self._labelled(
                     str(kind) if kind not in (None, "function") else "step", event.get("name"), "cyan"
                 )
-                title.append(f"  {_took(self._outline.events[position].duration_s) or ''}", "dim")
+                title.append((f"  {_took(self._outline.events[position].duration_s) or ''}", "dim"))
                 shown = ("input", "output") if self._full else ()
                 details = [
                     self._labelled(key, event[key], "dim") for key in shown if event.get(key) is not None
@@ -232,9 +233,7 @@ def server_logs(steps: Steps, traces: Any) -> Iterator[Node]:
         match trace:
             case {"message": {"method": "notifications/message", "params": {"data": data, **params}}}:
                 label = one_line(f"{trace.get('server')} {params.get('level', 'log')}")
-                yield Node(
-                    Text.assemble((label, "cyan"), "  ", steps.text(data)), parent=str(trace.get("span_id"))
-                )
+                yield Node([(f"{label}  ", "cyan"), *steps.text(data)], parent=str(trace.get("span_id")))
 
 
 def ending(steps: Steps, run: Run, turn: Summary) -> Node:
@@ -247,5 +246,11 @@ def ending(steps: Steps, run: Run, turn: Summary) -> Node:
     )
     details = [] if is_shown else steps.failure(error)
     if app:
-        details.append(Text.assemble(("app  ", "dim"), steps.text(app, "dim")))
-    return Node(_facts(", ".join(filter(None, counts)), totals(turn)), details)
+        details.append([("app  ", "dim"), *steps.text(app, "dim")])
+    totals = _facts(
+        ", ".join(filter(None, counts)),
+        _tokens(turn.input_tokens, turn.cache_read_tokens, turn.output_tokens),
+        _cost(turn.cost_usd, turn.unpriced_calls, turn.calls),
+        _took(turn.duration_s),
+    )
+    return Node(totals, details)

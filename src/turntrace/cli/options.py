@@ -171,15 +171,18 @@ def _report(index: Index) -> bool:
 
 
 @contextmanager
-def opened(log: Path, must_exist: bool = True) -> Iterator[Index]:
-    """The log's index, brought up to date under a progress bar. Unreadable lines are reported at the end."""
+def opened(log: Path, follows: bool = False) -> Iterator[Index]:
+    """The log's index, brought up to date under a progress bar. Unreadable lines are reported at the end.
+
+    `follows`: the index goes on catching up, and the log need not exist yet.
+    """
     bar = terminal.Bar("Indexing")
     try:
-        if must_exist and not log.exists():
+        if not follows and not log.exists():
             raise terminal.Failure(
                 f"There is no log at {log}. Record one with `turntrace run -- python app.py`, or try `turntrace demo`."
             )
-        with Index(log, bar.update) as index:
+        with Index(log, bar.update, follows) as index:
             with bar:
                 index.mark()
             try:
@@ -200,7 +203,7 @@ def searching(index: Index, only: Filter) -> Iterator[None]:
     """A progress bar for a text search, which reads the log itself. Print nothing inside it."""
     total = index.overview(only).turns if only.text else None
     with terminal.Bar("Searching") as bar:
-        index.on_search = lambda looked_at: bar.update(looked_at, total)
+        index.on_search(lambda looked_at: bar.update(looked_at, total))
         yield
 
 

@@ -7,10 +7,9 @@ from itertools import islice
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.text import Text
 
 from turntrace.cli import nodes, options, terminal, tree
+from turntrace.cli.screen import Screen
 from turntrace_core import codec
 from turntrace_exporters.index import Filter, Index, Mark, Run
 from turntrace_exporters.reader.output import write_json
@@ -55,8 +54,8 @@ def command(
     """
     if run_id and follow:
         raise click.UsageError("RUN_ID names one turn, so it does not go with --follow.")
-    printer = _Printer(terminal.console(), short, full or bool(run_id), prompts, as_json)
-    with options.opened(log, must_exist=not follow) as index:
+    printer = _Printer(short, full or bool(run_id), prompts, as_json)
+    with options.opened(log, follow) as index:
         if run_id:
             run = options.find_run(index, run_id)
             terminal.print_json(run.record) if as_json else printer.turn(run)
@@ -80,50 +79,27 @@ def _latest(index: Index, only: Filter, count: int) -> Iterable[Run]:
 
 
 class _Printer:
-    def __init__(self, console: Console, short: bool, full: bool, prompts: bool, as_json: bool) -> None:
-        self._console, self._short, self._full, self._prompts, self._json = (
-            console,
-            short,
-            full,
-            prompts,
-            as_json,
-        )
+    def __init__(self, short: bool, full: bool, prompts: bool, as_json: bool) -> None:
+        self._screen = Screen()
+        self._short, self._full, self._prompts, self._json = short, full, prompts, as_json
         self._last: str | None = None
         self._printed: dict[str, int] = {}
         """For each open turn that is being followed, how many of its events are shown."""
 
     def _start(self, run: Run) -> None:
         if self._last is not None:
-            self._console.file.write("\n")
+            self._screen.file.write("\n")
         self._last = run.run_id
 
     def turn(self, run: Run) -> bool:
         if self._json:
             sys.stdout.buffer.write(terminal.json_text(codec.encode(run.record)) + b"\n")
         elif self._short:
-            self._line(run)
+            self._screen.print_cut(nodes.in_short(run.summary()))
         else:
             self._start(run)
-            tree.print_turn(self._console, run, self._full, self._prompts)
+            tree.print_turn(self._screen, run, self._full, self._prompts)
         return True
-
-    def _line(self, run: Run) -> None:
-        turn = run.summary()
-        cost = "" if turn.cost_usd is None else terminal.dollars(turn.cost_usd)
-        line = Text.assemble(
-            (terminal.one_line(turn.run_id), "bold"),
-            (f"  {terminal.moment(turn.start_time)[5:16]}" if turn.start_time else "", "dim"),
-            (
-                f"  {cost + '+?' if cost and turn.unpriced_calls else '?' if turn.unpriced_calls else cost:<10}",
-                "dim",
-            ),
-            ("" if turn.status == "ok" else f" [{turn.status}]", nodes.STATUS_STYLES[turn.status]),
-            f" {terminal.one_line(turn.user_input or turn.name or ', '.join(turn.tools or turn.models))}",
-            (f" → {terminal.one_line(turn.response)}" if turn.response else "", "dim"),
-        )
-        if self._console.is_terminal:
-            line.truncate(self._console.width, overflow="ellipsis")
-        tree.print_lines(self._console, "", "", line)
 
     def catch_up(self, runs: Iterable[Run]) -> None:
         """`runs` holds all open turns. One that is gone has become a part of another."""
@@ -145,15 +121,15 @@ class _Printer:
         steps, turn = nodes.Steps(run, self._full, self._prompts), run.summary()
         if self._last != run.run_id and (done < events or not is_open):
             self._start(run)
-            tree.print_lines(self._console, "", "", nodes.heading(turn))
+            self._screen.print(nodes.heading(turn))
         for position in range(done, events):
-            tree.print_node(self._console, steps.node(position))
+            tree.print_node(self._screen, steps.node(position))
         if is_open:
             self._printed[run.run_id] = events
         else:
             last = nodes.ending(steps, run, turn)
-            last.title = Text.assemble((turn.status, nodes.STATUS_STYLES[turn.status]), "  ", last.title)
-            tree.print_node(self._console, last, is_last=True)
+            last.title = [(f"{turn.status}  ", nodes.STATUS_STYLES[turn.status]), *last.title]
+            tree.print_node(self._screen, last, is_last=True)
 
 
 def _follow(index: Index, only: Filter, mark: Mark, first: Iterable[Run], printer: _Printer) -> None:

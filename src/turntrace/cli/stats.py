@@ -6,15 +6,17 @@ from pathlib import Path
 import click
 import msgspec
 from rich.cells import cell_len
-from rich.text import Text
 
-from turntrace.cli import options, terminal, tree
+from turntrace.cli import options, terminal
+from turntrace.cli.screen import Line, Screen
 from turntrace_core import codec
 from turntrace_core.records import Json
 from turntrace_exporters.index import By, Filter, Totals
 from turntrace_exporters.reader.output import write_json
 
 ROWS = 30
+
+_Cell = tuple[str, str]
 
 
 @click.command("stats")
@@ -58,15 +60,15 @@ def command(log: Path, by: By, only: Filter, count: int | None, as_json: bool) -
             return
         lines = [_cells(by, row.key or "unknown", row) for row in table.rows]
         if table.left_out:
-            lines.append({by: Text(f"… {table.left_out:,} more", "dim")})
+            lines.append({by: (f"… {table.left_out:,} more", "dim")})
         if len(lines) > 1:
             lines.append(_cells(by, "total", table.total))
-        _print(lines)
+        _print(screen := Screen(), lines)
         if unpriced := table.total.unpriced_calls:
             said = (
                 f"The cost leaves out {terminal.plural(unpriced, 'call')} whose tokens or price are unknown."
             )
-            tree.print_lines(terminal.console(), "", "", Text(f"\n{said}", "yellow"))
+            screen.print([(f"\n{said}", "yellow")])
 
 
 def _cache_share(row: Totals) -> float | None:
@@ -80,39 +82,37 @@ def _as_json(by: By, row: Totals) -> Json:
     return {by: fields.pop("key"), **fields, "cache_share": _cache_share(row)}
 
 
-def _number(value: int | None, style: str = "") -> Text:
-    return Text("-" if value is None else f"{value:,}", style if value else "dim")
+def _number(value: int | None, style: str = "") -> _Cell:
+    return "-" if value is None else f"{value:,}", style if value else "dim"
 
 
-def _cells(by: By, name: str, row: Totals) -> dict[str, Text]:
+def _cells(by: By, name: str, row: Totals) -> dict[str, _Cell]:
     share = _cache_share(row)
     billed = {
         "input": _number(row.input_tokens),
-        "cached": Text("-" if share is None else f"{share:.0%}", "" if share else "dim"),
+        "cached": ("-" if share is None else f"{share:.0%}", "" if share else "dim"),
         "output": _number(row.output_tokens),
-        "cost": Text("-" if row.cost_usd is None else terminal.dollars(row.cost_usd)),
+        "cost": ("-" if row.cost_usd is None else terminal.dollars(row.cost_usd), ""),
         "unpriced": _number(row.unpriced_calls, "yellow"),
     }
     times = {"p50": row.p50_s, "p95": row.p95_s}
     return {
-        by: Text(terminal.one_line(name)),
+        by: (terminal.one_line(name), ""),
         "calls": _number(row.calls),
         **({} if by == "tool" else billed),
         "errors": _number(row.errors, "red"),
-        **{key: Text("-" if time is None else terminal.duration(time)) for key, time in times.items()},
+        **{key: ("-" if time is None else terminal.duration(time), "") for key, time in times.items()},
     }
 
 
-def _print(lines: list[dict[str, Text]]) -> None:
-    """No number is ever cut or folded to fit the terminal."""
-    console = terminal.console()
-    has_total = len(lines) > 1
-    lines = [{name: Text(name) for name in lines[0]}, *lines]
-    widths = {name: max(cell_len(line[name].plain) for line in lines if name in line) for name in lines[0]}
-    for number, line in enumerate(lines):
-        for column, (name, cell) in enumerate(line.items()):
-            cell.align("right" if column else "left", widths[name])
-        shown = Text("  ").join(line.values())
-        if number == 0 or (has_total and line is lines[-1]):
-            shown.stylize("bold")
-        tree.print_lines(console, "", "", shown, wrap=False)
+def _print(screen: Screen, rows: list[dict[str, _Cell]]) -> None:
+    """No number is ever cut or folded to fit the terminal. Of several rows, the last is the total."""
+    rows = [{name: (name, "") for name in rows[0]}, *rows]
+    widths = {name: max(cell_len(row[name][0]) for row in rows if name in row) for name in rows[0]}
+    for row in rows:
+        weight = "bold " if row is rows[0] or (row is rows[-1] and len(rows) > 2) else ""
+        line: Line = []
+        for name, (text, style) in row.items():
+            gap = " " * (widths[name] - cell_len(text))
+            line.append((f"  {gap}{text}" if line else text + gap, (weight + style).strip()))
+        screen.print(line, wrap=False)

@@ -25,6 +25,8 @@ _QUIET_S = 0.3
 
 def safe(text: str) -> str:
     """`text` with all that a terminal would obey spelled out, as in `\\x1b`. Newlines and tabs stay."""
+    if text.isascii() and text.isprintable():
+        return text
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 

@@ -1,10 +1,11 @@
 """What the front end asks of a log. The server answers as it is asked; an exported file holds the answers."""
 
 import time
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from turntrace_core.records import Json
-from turntrace_exporters.index import EVERYTHING, Filter, Index
+from turntrace_exporters.index import EVERYTHING, Filter, Index, Run
 
 MAX_PERIODS = 60
 
@@ -18,9 +19,14 @@ _WIDTHS = (
 _FEWEST_PERIODS = 12
 
 
+def _page(runs: Iterator[Run], limit: int, item: Callable[[Run], object]) -> Json:
+    found = [(item(run), run.cursor) for run in islice(runs, limit + 1)]
+    return {"items": [each for each, _ in found[:limit]], "next": found[-2][1] if found[limit:] else None}
+
+
 def turns(index: Index, only: Filter, limit: int, cursor: str | None) -> Json:
-    page = index.page(only, limit, cursor)
-    return {"items": page.turns, "next": page.next}
+    """Summaries, newest first."""
+    return _page(index.runs(only, newest_first=True, after=cursor), limit, Run.summary)
 
 
 def conversations(index: Index, only: Filter, limit: int, cursor: str | None) -> Json:
@@ -32,11 +38,9 @@ def conversations(index: Index, only: Filter, limit: int, cursor: str | None) ->
 
 def thread(index: Index, only: Filter, limit: int, cursor: str | None) -> Json:
     """Whole records, oldest first."""
-    runs = list(islice(index.runs(only, before=cursor), limit + 1))
-    return {
-        "items": [{"run_id": run.run_id, "record": run.record} for run in runs[:limit]],
-        "next": runs[limit - 1].cursor if len(runs) > limit else None,
-    }
+    return _page(
+        index.runs(only, after=cursor), limit, lambda run: {"run_id": run.run_id, "record": run.record}
+    )
 
 
 def overview(index: Index) -> Json:
@@ -66,8 +70,8 @@ def usage(index: Index, only: Filter = EVERYTHING, utc_offset_s: int | None = No
     end = max([end, *(each.start for each in buckets)])
     return {
         "turns": found.turns,
-        "models": index.totals("model", only),
-        "tools": index.totals("tool", only),
+        "models": index.table("model", only).rows,
+        "tools": index.table("tool", only).rows,
         "buckets": buckets,
         "width_s": width,
         "start": min([start, end - width * (_FEWEST_PERIODS - 1), *(each.start for each in buckets)]),
