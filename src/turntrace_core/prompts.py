@@ -1,6 +1,7 @@
 """A request's content, encoded when the call starts: the app may change its lists afterwards."""
 
 from array import array
+from operator import eq
 
 from msgspec import Struct
 
@@ -9,6 +10,8 @@ from turntrace_core.records import Json, LlmPrompt, Original
 from turntrace_core.wire import Request
 
 _WORTH_ANOTHER_BASE = 32
+_WORTH_REPLACING = 8
+"""How many messages each of these must save, since they make a record harder to read."""
 
 
 class Digest(Struct, gc=False):
@@ -16,15 +19,41 @@ class Digest(Struct, gc=False):
 
     span_id: str
     messages: "array[int]"
+    unedited: "array[int]"
     tools: int
 
-    def shared(self, other: "Digest | None") -> int:
-        if other is None:
-            return 0
-        if self.messages[: len(other.messages)] == other.messages:
-            return len(other.messages)
-        pairs = zip(self.messages, other.messages, strict=False)
-        return next((at for at, (ours, theirs) in enumerate(pairs) if ours != theirs), len(self.messages))
+
+_NO_PROMPT = Digest("", array("q"), array("q"), 0)
+
+
+class _Overlap(Struct, gc=False):
+    """The first `length` messages of two prompts are the same, except for those at the `replaced` positions."""
+
+    length: int
+    replaced: list[int] = []
+
+    @property
+    def saved(self) -> int:
+        return self.length - len(self.replaced)
+
+    def fill(self, event: LlmPrompt | Original, encoded: list[bytes]) -> None:
+        event.messages_from, event.messages = self.length, sinks.array(encoded[self.length :])
+        if self.replaced:
+            event.messages_replaced = {
+                str(at): codec.raw(sinks.without_blobs(encoded[at])) for at in self.replaced
+            }
+
+
+def _overlap(own: "array[int]", base: "array[int]") -> _Overlap:
+    """Apps put the time in their system prompt, or blank old results, and send the rest again as it was."""
+    if own[: len(base)] == base:
+        return _Overlap(len(base))
+    same = list(map(eq, own, base))
+    start = [*same, False].index(False)
+    if sum(same) - start < _WORTH_REPLACING:
+        return _Overlap(start)
+    length = len(same) - same[::-1].index(True)
+    return _Overlap(length, [at for at in range(start, length) if not same[at]])
 
 
 def _parameters(request: Request) -> Json | None:
@@ -42,12 +71,13 @@ class Prompt:
         self.tools = content.tools(request.tools) if request.tools else []
         self.parameters = _parameters(request) if request.parameters else None
         self.text = content.text(messages.transcript(fresh))
+        self._unedited: list[bytes] | None = None
         self.original = None if unedited is None else self._changes(request, unedited)
 
     def _changes(self, request: Request, unedited: Request) -> Original:
         original = Original(unedited.model if unedited.model != request.model else None)
         if unedited.messages != request.messages:
-            original.messages = sinks.array(content.messages(unedited.messages))
+            self._unedited = content.messages(unedited.messages)
         if unedited.tools != request.tools:
             original.tools = codec.raw(codec.array(content.tools(unedited.tools)))
         if unedited.parameters != request.parameters:
@@ -55,7 +85,9 @@ class Prompt:
         return original
 
     def digest(self, span_id: str) -> Digest:
-        return Digest(span_id, array("q", map(hash, self.messages)), hash(tuple(self.tools)))
+        sent = array("q", map(hash, self.messages))
+        unedited = sent if self._unedited is None else array("q", map(hash, self._unedited))
+        return Digest(span_id, sent, unedited, hash(tuple(self.tools)))
 
     def fill(
         self, event: LlmPrompt, own: Digest | None, last: Digest | None, followed: Digest | None
@@ -65,13 +97,16 @@ class Prompt:
         Where other calls came between, the prompt that this one `followed` is the base: else a turn whose
         tools call models would hold its whole history once per step.
         """
-        base, shared = last, own.shared(last) if own else 0
-        more = own.shared(followed) if own and followed is not last else 0
-        if followed and more > shared + _WORTH_ANOTHER_BASE:
-            base, shared, event.messages_base = followed, more, followed.span_id
-        event.messages_from = shared
-        event.messages = sinks.array(self.messages[shared:])
-        if own is None or base is None or base.tools != own.tools:
+        own, base = own or _NO_PROMPT, last or _NO_PROMPT
+        shared = _overlap(own.messages, base.messages)
+        if followed is not None and followed is not last:
+            more = _overlap(own.messages, followed.messages)
+            if more.saved > shared.saved + _WORTH_ANOTHER_BASE:
+                base, shared, event.messages_base = followed, more, followed.span_id
+        shared.fill(event, self.messages)
+        if self.original is not None and self._unedited is not None:
+            _overlap(own.unedited, base.unedited).fill(self.original, self._unedited)
+        if base is _NO_PROMPT or base.tools != own.tools:
             event.tools = codec.raw(codec.array(self.tools))
 
     def attributes(self, output: list[bytes], limit: int = 0) -> Json:

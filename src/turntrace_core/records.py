@@ -22,9 +22,14 @@ class Failure(Struct):
 
 
 class Original(Struct, omit_defaults=True):
-    """A request as the app made it, before a hook edited it. It holds only the fields that changed."""
+    """A request as the app made it, before a hook edited it. It holds only the fields that changed.
+
+    Its messages are rebuilt as a prompt's are, from the base's `original` messages if it has any, else its prompt.
+    """
 
     model: str | None = None
+    messages_from: int | None = None
+    messages_replaced: dict[str, Json] | None = None
     messages: list[Json] | None = None
     tools: list[Json] | None = None
     parameters: Json | None = None
@@ -70,7 +75,8 @@ class LlmPrompt(CallEvent, tag="llm_prompt"):
     """One model call and its outcome.
 
     The whole prompt is the first `messages_from` messages of its base, then `messages`. The base is this
-    turn's previous prompt, or the one whose span id is `messages_base`. Absent `tools` are the base's.
+    turn's previous prompt, or the one whose span id is `messages_base`. `messages_replaced` has, by position,
+    any of those first messages that differ from the base's. Absent `tools` are the base's.
     With `previous_response_id` or `provider_conversation`, the provider holds the history before the prompt.
     """
 
@@ -78,6 +84,7 @@ class LlmPrompt(CallEvent, tag="llm_prompt"):
     model: str
     messages_from: int | None = None
     messages_base: str | None = None
+    messages_replaced: dict[str, Json] | None = None
     messages: list[Json] | None = None
     tools: list[Json] | None = None
     operation: str = "chat"

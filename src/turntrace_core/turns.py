@@ -22,7 +22,9 @@ _SMALL_BYTES = 2048
 TURN_FULL = "[cut: the turn is over its size limit]"
 _WHEN_FULL: Json = {
     **dict.fromkeys(("content", "value", "input", "output"), TURN_FULL),
-    **dict.fromkeys(("messages", "tools", "choices", "reasoning", "original", "raw_arguments")),
+    **dict.fromkeys(
+        ("messages", "messages_replaced", "tools", "choices", "reasoning", "original", "raw_arguments")
+    ),
     **{field: {"cut": TURN_FULL} for field in ("arguments", "message")},
 }
 

@@ -38,6 +38,10 @@ def _is_message(message: Json) -> bool:
     )
 
 
+def _replacing(message: Json, other: Any) -> Json:
+    return other if isinstance(other, dict) and _is_message(other) else message
+
+
 def _prompt(position: int, event: Json, base: ModelCall | None) -> ModelCall:
     given, kept = _objects(event.get("messages")), event.get("messages_from")
     tools = _objects(event["tools"]) if "tools" in event else base.tools if base else []
@@ -45,6 +49,8 @@ def _prompt(position: int, event: Json, base: ModelCall | None) -> ModelCall:
         text = content.as_text(event.get("content") or "")
         return ModelCall(position, event, [messages.text_message("user", text)], tools, [], whole=False)
     earlier = base.messages[:kept] if base and base.whole else []
+    if isinstance(replaced := event.get("messages_replaced"), dict):
+        earlier = [_replacing(message, replaced.get(str(at))) for at, message in enumerate(earlier)]
     whole = len(earlier) == kept and bool(earlier or given)
     return ModelCall(position, event, earlier + given, tools, [], whole)
 
