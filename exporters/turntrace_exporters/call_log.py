@@ -53,7 +53,7 @@ def _ends_a_line(file: FileIO) -> bool:
 def write(sent: list[Json], reply: Reply) -> None:
     """`sent` is in the chat shape, and fit to record."""
     answered = in_chat_shape(content.messages(reply.choices[:1])) or [{"role": "assistant", "content": ""}]
-    line = codec.encode({"timestamp": time(), "messages": [*sent, answered[-1]]}) + b"\n"
+    line = codec.line({"timestamp": time(), "messages": [*sent, answered[-1]]})
     for path in set(_paths.values()):
         try:
             with process.lock, _opened(path) as file:

@@ -52,7 +52,7 @@ def _merged(journal: Path) -> dict[str, Piece]:
 
 def _record(turn: Piece, status: Status) -> bytes:
     turn.metadata.status, turn.settled = "ok" if turn.settled and status == "interrupted" else status, False
-    return codec.encode(turn) + b"\n"
+    return codec.line(turn)
 
 
 def _mend(log: Path) -> None:

@@ -69,9 +69,8 @@ class Sending:
             return
         api, origin = self.api, self.origin or self.adapter.origin(self.client)
         request = api.read_request(self.body)
-        self.call = Call(
-            api, request, origin, None if self.body is self.given else api.read_request(self.given)
-        )
+        unedited = None if self.body is self.given else api.read_unedited(self.given, self.body, request)
+        self.call = Call(api, request, origin, unedited)
         self.call.hide_secrets = partial(_hide_secrets, self.client, self.options, self.body)
         if (
             request.stream

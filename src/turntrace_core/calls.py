@@ -82,9 +82,8 @@ class Call(Step):
         # It is the app's own history that its next request will extend, whatever a hook makes of it.
         own = unedited or request
         history = History(own.messages)
-        self.prompt = Prompt(
-            request, (history if own is request else History(request.messages)).fresh, unedited
-        )
+        as_sent = history if own.messages is request.messages else History(request.messages)
+        self.prompt = Prompt(request, as_sent.fresh, unedited)
         with process.lock:
             self._placement = placement = Placement(own, history, start_ns)
             super().__init__(placement.place, title, attributes, SpanKind.CLIENT, start_ns)

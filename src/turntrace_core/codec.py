@@ -21,6 +21,7 @@ _SECRET_KEY = re.compile(
     r"|(?:authorization|password|secret|cookie)$"
 )
 _HUGE = 10**300
+_UNENCODABLE = (ValueError, TypeError, RecursionError)  # A surrogate, an odd key or a cycle.
 
 
 def clean(text: str) -> str:
@@ -109,14 +110,15 @@ def snapshot(value: Any) -> Any:
     return plain(value, limit=MAX_APP_ITEMS, hides=True)
 
 
-_encode = msgspec.json.Encoder(enc_hook=_stand_in).encode
+_encoder = msgspec.json.Encoder(enc_hook=_stand_in)
+_encode = _encoder.encode
 decode = msgspec.json.Decoder().decode
 
 
 def encode(value: Any) -> bytes:
     try:
         return _encode(value)
-    except (ValueError, TypeError, RecursionError):  # A surrogate, an odd key or a cycle.
+    except _UNENCODABLE:
         if isinstance(value, msgspec.Struct):
             return _encode(msgspec.structs.replace(value, **plain(msgspec.structs.asdict(value))))
         return _encode(plain(value))
@@ -125,8 +127,16 @@ def encode(value: Any) -> bytes:
 def encode_each(values: Sequence[Any]) -> list[bytes]:
     try:
         return list(map(_encode, values))
-    except (ValueError, TypeError, RecursionError):
+    except _UNENCODABLE:
         return list(map(encode, values))
+
+
+def line(value: Any) -> bytes:
+    """With its newline, which it would take another copy of a large record to add."""
+    try:
+        return _encoder.encode_lines((value,))
+    except _UNENCODABLE:
+        return encode(value) + b"\n"
 
 
 raw: Callable[[bytes], Any] = msgspec.Raw
@@ -136,6 +146,5 @@ raw: Callable[[bytes], Any] = msgspec.Raw
 def array(items: list[bytes]) -> bytes:
     if len(items) < 2:
         return b"[%b]" % b"".join(items)
-    return b",".join(
-        [b"[" + items[0], *items[1:-1], items[-1] + b"]"]
-    )  # One copy of a long history, not two.
+    # One copy of a long history, not two.
+    return b",".join([b"[" + items[0], *items[1:-1], items[-1] + b"]"])

@@ -98,14 +98,16 @@ def data(value: Any) -> Any:
     return codec.plain(value, _kept)
 
 
-def _needs_no_change(plain: Any) -> bool:
-    current = settings.current
-    return current.capture_content.local and current.redact is None and len(codec.encode(plain)) <= MAX_TEXT
-
-
 def plain_data(value: Any) -> Any:
-    """`data`, for what `codec.plain` or a JSON parser gave. The result may be `value` itself."""
-    return value if _needs_no_change(value) else data(value)
+    """`data` for a field of an event, where `value` is plain already. It may come back encoded."""
+    current = settings.current
+    if (
+        current.capture_content.local
+        and current.redact is None
+        and len(encoded := codec.encode(value)) <= MAX_TEXT
+    ):
+        return codec.raw(encoded)
+    return data(value)
 
 
 def as_text(value: Any) -> str:

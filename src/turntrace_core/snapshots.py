@@ -76,10 +76,6 @@ def text(value: Any) -> str:
 
 def field(value: Any) -> Any:
     """`value` as it may be recorded, for a field of an event."""
-    current = settings.current
-    if value is None or not current.capture_content.local:
+    if value is None or not settings.current.capture_content.local:
         return None
-    seen = _view(value)
-    if current.redact is None and len(encoded := codec.encode(seen)) <= content.MAX_TEXT:
-        return codec.raw(encoded)
-    return content.data(seen)
+    return content.plain_data(_view(value))

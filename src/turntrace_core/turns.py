@@ -167,10 +167,7 @@ class Turn:
 
     def line(self, events: list[Any], mcp_traces: list[Any], *changes: Any) -> bytes:
         self.metadata.duration_s = max(self.touched_ns - self.start_ns, 0) // 1000 / 1e6
-        return (
-            codec.encode(Piece(self.conversation.id, self.id, events, self.metadata, mcp_traces, *changes))
-            + b"\n"
-        )
+        return codec.line(Piece(self.conversation.id, self.id, events, self.metadata, mcp_traces, *changes))
 
     def piece(
         self, events: list[Any], mcp_traces: list[Any], amends: Any = None, absorbs: Any = None

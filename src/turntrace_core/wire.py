@@ -76,6 +76,19 @@ class Api(Struct, frozen=True):
     text in the event's place. For any other event it may give anything but a string, or raise.
     """
 
+    def read_unedited(self, given: Json, sent: Json, request: Request) -> Request:
+        """The request that the app gave, where `request` was sent. Messages that were left alone are read once."""
+        key, system_key = self.messages_key or "", self.system_key or ""
+        if (
+            not key
+            or given.get(key) is not sent.get(key)
+            or given.get(system_key) is not sent.get(system_key)
+        ):
+            return self.read_request(given)
+        unedited = self.read_request({**given, key: []})
+        unedited.messages = request.messages
+        return unedited
+
 
 class Origin(Struct, frozen=True):
     """Who answers a call. `price_id` names a genai-prices provider, where the URL would not."""

@@ -47,8 +47,7 @@ def _read_out(keywords: Json, api: Api) -> Json:
     return {name: list(keywords[name]) for name in names if hasattr(keywords.get(name), "__next__")}
 
 
-def _request(api: Api, keywords: Json) -> Request:
-    request = api.read_request(keywords)
+def _without_provider(request: Request) -> Request:
     request.model = models.split(request.model)[1]
     return request
 
@@ -119,8 +118,10 @@ class Pass:
         url = keywords.get("api_base") or keywords.get("base_url")
         origin = models.origin(models.provider_of(keywords) or "litellm", str(url) if url else None)
         translator = book.translator(following.translator(api) if keywords.get("stream") else api)
-        unedited = None if self._unedited is None else _request(api, self._unedited)
-        self.call = book.call = Call(translator, _request(api, keywords), origin, unedited)
+        request, unedited = _without_provider(api.read_request(keywords)), None
+        if self._unedited is not None:
+            unedited = _without_provider(api.read_unedited(self._unedited, keywords, request))
+        self.call = book.call = Call(translator, request, origin, unedited)
         self.call.hide_secrets = book.hide_secrets
         self.call.bodies = [{}]  # So that the ledger is asked even if the app gets no reply.
 
