@@ -28,7 +28,7 @@ from turntrace_core.records import (
     ToolResult,
 )
 from turntrace_exporters.reader.outline import seconds
-from turntrace_exporters.reader.prompts import ModelCall, model_calls
+from turntrace_exporters.reader.prompts import model_calls, once_per_message
 
 REPLAYED = "turntrace.replayed"
 MADE_UP_S = 0.001
@@ -73,16 +73,26 @@ def _mcp_requests(record: Json) -> dict[str, tuple[SpanKind, Json]]:
     return found
 
 
-def _shown_messages(given: list[Json], **defaults: Any) -> str:
-    sound = [
-        {**message, **{key: message.get(key) or value for key, value in defaults.items()}}
-        for message in given
-        if isinstance(message.get("parts"), list) and all(isinstance(part, dict) for part in message["parts"])
-    ]
-    return span_content.array(content.messages(sound), settings.current.span_content_bytes)
+def _shown(encoded: list[bytes]) -> str:
+    return span_content.array(encoded, settings.current.span_content_bytes)
 
 
-def _call_attributes(event: LlmPrompt | Embedding, whole: ModelCall | None) -> Json:
+def _content_attributes(record: Json) -> Iterator[tuple[int, Json]]:
+    """For each model call, with its position among the events."""
+    encode = once_per_message(lambda message: content.messages([message]))
+    for call in model_calls(record):
+        reason = call.event.get("finish_reason")
+        ended = {"finish_reason": reason} if reason and isinstance(reason, str) else {}
+        output = [message if message.get("finish_reason") else message | ended for message in call.output]
+        attributes = {
+            names.INPUT_MESSAGES: _shown(encode(call.messages)),
+            names.TOOL_DEFINITIONS: _shown(content.tools(call.tools)) if call.tools else None,
+            names.OUTPUT_MESSAGES: _shown(content.messages(output)) if output else None,
+        }
+        yield call.position, attributes
+
+
+def _call_attributes(event: LlmPrompt | Embedding) -> Json:
     parameters = {
         key: value for key, value in (event.parameters or {}).items() if key in call_attributes.PARAMETERS
     }
@@ -100,14 +110,6 @@ def _call_attributes(event: LlmPrompt | Embedding, whole: ModelCall | None) -> J
         attributes[names.EDITED] = event.original is not None or None
     else:
         reply.dimensions = event.dimensions
-    if whole is not None:
-        attributes[names.INPUT_MESSAGES] = _shown_messages(whole.messages)
-        if whole.tools:
-            limit = settings.current.span_content_bytes
-            attributes[names.TOOL_DEFINITIONS] = span_content.array(content.tools(whole.tools), limit)
-        if whole.output:
-            ended = {"finish_reason": reply.choices[0]["finish_reason"]} if reply.choices else {}
-            attributes[names.OUTPUT_MESSAGES] = _shown_messages(whole.output, **ended)
     return {
         **call_attributes.of_request(request, wire.origin(event.provider or "unknown")),
         **call_attributes.of_reply(reply, Bill(event.usage or {}, event.cost_usd, event.cost_source)),
@@ -182,18 +184,17 @@ class Replay:
             yield self._root(self._root_id, start, clock - start)
 
     def _steps(self) -> Iterator[tuple[int, SpanEvent, str, SpanKind, Json]]:
-        shown = settings.current.capture_content.span
-        whole = {call.position: call for call in model_calls(self._record)} if shown else {}
+        shown = dict(_content_attributes(self._record)) if settings.current.capture_content.span else {}
         waiting: list[ToolCall] = []
         for position, given in enumerate(self._record["events"]):
-            # The prompt comes from `whole`, so it need not be checked here.
+            # The prompt comes from `shown`, so it need not be checked here.
             event = _typed({**given, "messages": None, "tools": None}, Event)
             if isinstance(event, ToolCall):
                 waiting.append(event)
             elif not isinstance(event, SpanEvent) or not (event.span_id or self._is_bare):
                 continue
             elif isinstance(event, LlmPrompt | Embedding):
-                attributes = _call_attributes(event, whole.get(position))
+                attributes = _call_attributes(event) | shown.get(position, {})
                 yield (
                     position,
                     event,

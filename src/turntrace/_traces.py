@@ -13,7 +13,7 @@ from turntrace_exporters import files, local, writer
 from turntrace_exporters.index import Index
 from turntrace_exporters.reader import blobs, output, scan
 from turntrace_exporters.reader.outline import whole
-from turntrace_exporters.reader.sources import OWN_NAME, Position, Problem
+from turntrace_exporters.reader.sources import OWN_NAME, Position, Problem, default_log
 
 StrPath = str | os.PathLike[str]
 
@@ -73,10 +73,11 @@ def _exported(target: Path) -> Iterator[bytes]:
     def refuse(problem: Problem) -> None:
         raise ValueError(f"cannot export to {target}, since some of what it holds would be lost: {problem}")
 
-    own = {turn_id for turn_id, _ in _own_turns()}
-    for (_, _, data), run_id, _, _ in scan.outlines(target, Position(), refuse) if target.exists() else ():
-        if run_id not in own:
-            yield data.replace(b"\n", b"").replace(b"\r", b"")
+    if target.exists():
+        own = {turn_id for turn_id, _ in _own_turns()}
+        for (_, _, data), run_id, _, _ in scan.outlines(target, Position(), refuse):
+            if run_id not in own:
+                yield data.replace(b"\n", b"").replace(b"\r", b"")
     folders = list(dict.fromkeys([*local.folders(), *(file.parent for file in writer.written)]))
     for _, line in _own_turns():
         yield blobs.standing_alone(line, folders)
@@ -116,4 +117,4 @@ def get_run(run_id: str, path: StrPath | None = None) -> Json | None:
 def _logs(path: StrPath | None) -> list[Path]:
     if path is not None:
         return [Path(path).expanduser().resolve()]
-    return local.folders() or [settings.current.trace_dir or scan.default_log()]
+    return local.folders() or [settings.current.trace_dir or default_log()]

@@ -125,6 +125,12 @@ def test_a_broken_line_is_a_warning_and_a_refused_one_a_failure(command):
     cli(command, "b.jsonl", code=1)
 
 
+@pytest.mark.parametrize("words", [["show"], ["stats"], ["view"], ["export", LOG, "-o"]])
+def test_a_path_that_the_system_refuses_gets_a_message(words):
+    logs.write(LOG, turn(1))
+    assert "File name too long" in cli(*words, "x" * 5000, code=1).stderr
+
+
 def test_a_long_turn_loses_its_middle_unless_it_is_asked_for():
     logs.write(LOG, turn(1, *[call()] * 1000))
     assert "962 more steps: turntrace show turn_0001" in cli("show").stdout
@@ -228,6 +234,7 @@ def test_dollars(amount, shown):
 
 
 KEYS = """content arguments raw_arguments call_id span_id parent_span_id messages messages_from messages_base
+messages_replaced
 tools choices reasoning error name kind value input output timestamp parameters retries original
 previous_response_id response_id time_to_first_chunk_s finish_reason role parts type id response uri
 status start_time app""".split()  # noqa: SIM905

@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import sqlite3
 import stat
 import subprocess
@@ -80,6 +81,20 @@ def test_search_finds_text_that_another_writer_escaped():
         assert numbers(index, text="東京 A/B") == [1]
 
 
+@pytest.mark.parametrize(
+    ("recorded", "wanted"),
+    [
+        ("ΟΔΟΣΤΡΩΜΑ", "ΟΔΟΣ"),
+        ("ΟΔΟΣ", "οδοσ"),
+        ("5 \N{KELVIN SIGN}", "5 \N{KELVIN SIGN}"),
+        ("ДЛЯ №5", "для №"),
+    ],
+)
+def test_search_ignores_case_in_any_script(recorded, wanted):
+    logs.write(FILE, turn(1, question=recorded), turn(2, question="ΑΛΛΟ"))
+    assert numbers(Index(LOG), text=wanted) == [1]
+
+
 def test_totals(index):
     assert index.table("model").rows == [
         Totals("o3", 1, 0, 0, 100, 10, 25, 0.5, 1, 1),
@@ -135,6 +150,37 @@ def test_conversations(index):
         ('say "a/b" please', 1, 0, 1),
     ]
     assert [each.conversation_id for each in index.conversations(limit=1, offset=1)] == ["conv_a"]
+
+
+def test_a_conversation_is_named_after_its_first_turn():
+    times = [NOON + 9, NOON, NOON, NOON + 5]
+    logs.write(FILE, *(turn(number, time=time) for number, time in enumerate(times)))
+    [found] = Index(LOG).conversations()
+    assert (found.title, found.start_time, found.last_time) == ("question 1", NOON, NOON + 9)
+
+
+@pytest.mark.parametrize("only", [Filter(), Filter(model="o3"), Filter(text="question 1")])
+def test_the_dearest_conversations_are_the_start_of_them_all(only):
+    chance = random.Random(1)
+    for number in range(200):
+        calls = [
+            call(chance.choice(["o3", "gpt-4o"]), chance.choice([None, 0, 0.1, 0.2]), number)
+            for _ in range(2)
+        ]
+        logs.write(FILE, turn(number, *calls, conversation=f"conv_{chance.randrange(90)}"))
+    everything = Index(LOG).table("conversation", only)
+    for limit in (1, 30, 10**30):
+        top = Index(LOG).table("conversation", only, limit)
+        assert (top.rows, top.left_out) == (everything.rows[:limit], len(everything.rows[limit:]))
+
+
+def test_an_index_that_does_not_follow_catches_up_once_or_when_its_file_is_gone(index):
+    once = Index(LOG, follows=False)
+    once.mark()
+    logs.write(FILE, turn(5))
+    assert len(numbers(once)) == 4
+    DATABASE.unlink()
+    assert len(numbers(once)) == 5
 
 
 def test_the_index_is_private_and_holds_no_content(index):
@@ -208,10 +254,12 @@ def test_a_log_that_was_rewritten_is_indexed_anew(index, change, expected):
     assert numbers(index) == expected
 
 
-def test_copies_count_once_and_the_finished_turn_wins():
+@pytest.mark.parametrize("indexed_between", [False, True])
+def test_copies_count_once_and_the_finished_turn_wins(indexed_between):
     logs.write(LOG / "export.jsonl", turn(1), turn(2, status="open"))
     index = Index(LOG)
-    index.mark()
+    if indexed_between:
+        index.mark()
     logs.write(FILE, turn(1), turn(2, call(), call()))
     assert [run.outline.status for run in index.runs()] == ["ok", "ok"]
     assert index.table("model").total.calls == 3

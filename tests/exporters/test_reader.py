@@ -129,7 +129,7 @@ def nested(depth):
     [
         (logs.lines(logs.turn(9) | {"metadata": {"format": 2}}), "upgrade turntrace"),
         (logs.lines({"steps": {}, "metadata": {"format": 7}}), "format 7"),
-        (nested(300), "limit of 200 levels"),
+        (nested(198), "limit of 200 levels"),
         (nested(100_000), "limit of 200 levels"),
         (logs.lines(logs.turn(9, question="x" * 3_000_000)), "MiB for one record"),
     ],

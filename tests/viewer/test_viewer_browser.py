@@ -103,6 +103,32 @@ def test_an_edit_is_a_diff(either):
     expect(changes.locator("ins")).to_contain_text(["gpt-4o", "formal", "temperature"])
 
 
+def test_a_changing_system_prompt_and_its_edit_are_rebuilt(server, page, tmp_path):
+    def edit(messages):
+        if "step 4" not in messages[0]["content"]:
+            messages[1]["content"] += " Be brief."
+
+    turntrace.instrument(trace_dir=tmp_path / "log", edit=edit)
+    history = [{"role": "user", "content": f"line {at}"} for at in range(12)]
+    with turntrace.turn("Count"):
+        for step in range(6):
+            history.append({"role": "user", "content": f"more {step}"})
+            system = {"role": "system", "content": f"It is step {step}."}
+            openai.OpenAI().chat.completions.create(model="gpt-4o-mini", messages=[system, *history])
+    turntrace.uninstrument()
+    CliRunner().invoke(main, ["export", "log", "--format", "html", "--output", "turns.html"])
+    page.goto((tmp_path / "turns.html").as_uri())
+    open_turn(page, "Count")
+    page.locator(".row").last.click()
+    prompt = page.locator(".tab-body")
+    prompt.get_by_text("messages of history").click()
+    said = ["It is step 5.", "line 0 Be brief.", *(each["content"] for each in history[1:])]
+    expect(prompt.locator(".message")).to_contain_text(said)
+    changes = open_tab(page, "Edit").locator(".message")
+    expect(changes.locator("ins")).to_have_text(["0 Be brief."])
+    expect(changes.locator("del")).to_have_text(["0"])
+
+
 def test_recorded_images_show_and_remote_ones_are_not_fetched(either):
     open_turn(page := either, "The zip broke")
     images = page.locator(".bubble img")

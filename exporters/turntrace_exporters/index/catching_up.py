@@ -32,14 +32,17 @@ def _fingerprint(path: Path, end: int) -> int:
         return -1
 
 
+def has_open_turns(db: sqlite3.Connection, unlogged: dict[str, tuple[Outline, bytes]]) -> bool:
+    """Whether it has these and no others. Each reader writes those that it has seen."""
+    waiting = dict(db.execute("SELECT run_id, size FROM turns WHERE id < 0"))
+    return waiting == {run_id: len(data) for run_id, (_, data) in unlogged.items()}
+
+
 def is_current(db: sqlite3.Connection, stamps: Stamps, unlogged: dict[str, tuple[Outline, bytes]]) -> bool:
-    if tables.build(db) is None:
+    if tables.build(db) is None or not has_open_turns(db, unlogged):
         return False
     known = dict(db.execute("SELECT name, stamp FROM files"))
-    waiting = dict(db.execute("SELECT run_id, size FROM turns WHERE id < 0"))
-    return known == {os.fsencode(name): stamp for name, (stamp, _) in stamps.items()} and waiting == {
-        run_id: len(data) for run_id, (_, data) in unlogged.items()
-    }
+    return known == {os.fsencode(name): stamp for name, (stamp, _) in stamps.items()}
 
 
 def _grown(

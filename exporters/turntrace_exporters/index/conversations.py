@@ -10,10 +10,13 @@ from turntrace_exporters.index.runs import ROWS, Row
 from turntrace_exporters.index.sums import Totals
 from turntrace_exporters.index.tables import IN_LIST, as_list
 
-_COUNTS = f"""WITH counts AS (
-        SELECT conversation, count(*), sum(status = 'error'), sum(status = 'open'), min(time) AS time, max(time)
-        FROM turns WHERE conversation {IN_LIST} GROUP BY 1)
-    SELECT counts.*, min(id) FROM counts JOIN turns USING (conversation, time) GROUP BY 1"""
+_OF_THESE = f"FROM turns WHERE conversation {IN_LIST} GROUP BY 1"
+_COUNTS = f"""SELECT conversation, count(*), sum(status = 'error'), sum(status = 'open'),
+    nullif(min(time), 0), nullif(max(time), 0) {_OF_THESE}"""
+# The + keeps SQLite off the index of times, in which all bare records are at 0.
+_FIRST_TURNS = f"""{ROWS} WHERE turns.id IN (
+    SELECT min(id) FROM turns WHERE (conversation, +time) IN (SELECT conversation, min(time) {_OF_THESE})
+    GROUP BY conversation)"""
 
 
 class Conversation(Struct):
@@ -21,12 +24,12 @@ class Conversation(Struct):
 
     conversation_id: str
     title: str
+    totals: Totals
     turns: int
     failed_turns: int
     open_turns: int
     start_time: float | None
     last_time: float | None
-    totals: Totals
 
 
 def newest(db: sqlite3.Connection, only: Filter, count: int) -> list[str]:
@@ -43,9 +46,11 @@ def newest(db: sqlite3.Connection, only: Filter, count: int) -> list[str]:
 
 def counted(db: sqlite3.Connection, ids: list[str]) -> list[tuple[Conversation, Row]]:
     """In the order of `ids`, with no title yet; each with its first turn."""
-    totals, found = sums.of_conversations(db, ids), {}
-    for key, turns, failed, still_open, start, last, first in db.execute(_COUNTS, [as_list(ids)]).fetchall():
-        own = totals.get(key) or Totals(key)
-        conversation = Conversation(key, "", turns, failed, still_open, start or None, last or None, own)
-        found[key] = conversation, Row(*db.execute(f"{ROWS} WHERE turns.id = ?", [first]).fetchone())
-    return [found[key] for key in ids if key in found]
+    totals, listed = sums.of_conversations(db, ids), [as_list(ids)]
+    counts = {key: figures for key, *figures in db.execute(_COUNTS, listed)}
+    firsts = {row.conversation: row for row in map(Row._make, db.execute(_FIRST_TURNS, listed))}
+    return [
+        (Conversation(key, "", totals.get(key) or Totals(key), *counts[key]), firsts[key])
+        for key in ids
+        if key in counts
+    ]

@@ -75,12 +75,8 @@ class Index:
             rows = self._select("run_id = ?", [codec.clean(run_id)])
             if not rows and run_id in self._store.unlogged:  # Another reader, with older news, took its row.
                 rows = [Row(-1, run_id, "", 0, None, 0, 0, 0)]
-            if (
-                (found := next(self._loader.load(rows), None))
-                or not rows
-                or is_retry
-                or run_id in self._loader.unreadable
-            ):
+            found = next(self._loader.load(rows), None)
+            if found or not rows or is_retry or run_id in self._loader.unreadable:
                 break
             if rows[0].file is not None:
                 self._store.discard()
@@ -122,12 +118,13 @@ class Index:
 
         def ask(db: sqlite3.Connection) -> Overview:
             where, parameters = condition(db, only)
+            turns = f"FROM turns WHERE {where}"
             count, first, last = (  # Asked one by one, each is read off an index.
-                db.execute(f"SELECT {what} FROM turns WHERE {timed}{where}", parameters).fetchone()[0]
-                for what, timed in (
-                    ("count(*)", ""),
-                    ("min(time)", "time > 0 AND "),
-                    ("max(time)", "time > 0 AND "),
+                db.execute(f"SELECT {sql}", parameters).fetchone()[0]
+                for sql in (
+                    f"count(*) {turns}",
+                    f"min(time) {turns} AND time > 0",
+                    f"max(time) {turns} AND time > 0",
                 )
             )
             models, tools = (sorted(labels(db, kind).values()) for kind in ("model", "tool"))

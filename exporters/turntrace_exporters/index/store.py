@@ -123,7 +123,7 @@ class Store:
         """Leaves a read transaction open, so that the query sees one state."""
         if self._build is not None and not self._follows:
             db.execute("BEGIN")
-            if tables.build(db) == self._build:
+            if tables.build(db) == self._build and catching_up.has_open_turns(db, self.unlogged):
                 return
             db.execute("ROLLBACK")
         with self._lock:

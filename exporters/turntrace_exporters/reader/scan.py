@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from turntrace_core.records import Json
-from turntrace_core.settings import DEFAULT_DIR
 from turntrace_exporters import journal
 from turntrace_exporters.reader.outline import Outline, UnreadableError, check, whole
 from turntrace_exporters.reader.sources import Position, Problem, Value, log_files, values
@@ -23,10 +22,6 @@ def warn_or_raise(problem: Problem) -> None:
     if problem.refused:
         raise LogError(str(problem))
     warnings.warn(f"turntrace: skipped {problem}", stacklevel=2)
-
-
-def default_log() -> Path:
-    return Path(os.environ.get("TURNTRACE_DIR", "").strip() or DEFAULT_DIR).expanduser()
 
 
 def outlines(path: Path, at: Position, report: Report) -> Iterator[tuple[Value, str, Outline, bytes]]:

@@ -1,4 +1,4 @@
-"""Whether a turn holds a text."""
+"""Whether a turn holds a text. An exported page has no Python, so `embedded.js` follows the same rules."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,9 @@ from typing import Any
 from turntrace_core import codec
 from turntrace_core.records import Json
 
-_NOT_SEARCHED = frozenset(("type", "messages", "tools", "original", "span_id", "parent_span_id"))
+_NOT_SEARCHED = frozenset(
+    ("type", "messages", "messages_replaced", "tools", "original", "span_id", "parent_span_id")
+)
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -22,11 +24,16 @@ def _strings(value: Any) -> Iterator[str]:
             yield str(value)
 
 
+def _folded(text: str) -> str:
+    """A capital sigma's `lower` depends on whether it ends a word, which a part of a word cannot tell."""
+    return text.lower().replace("\N{GREEK SMALL LETTER FINAL SIGMA}", "\N{GREEK SMALL LETTER SIGMA}")
+
+
 class Search:
     """Finds a text in any case. `may_be_in` rules out most records before they are decoded."""
 
     def __init__(self, text: str) -> None:
-        self._text = codec.clean(text).lower()
+        self._text = _folded(codec.clean(text))
         self._encoded = codec.encode(self._text)[1:-1]
         self._escaped = self._encoded.decode()
         # Other writers escape what we leave as it is.
@@ -35,7 +42,7 @@ class Search:
 
     def may_be_in(self, data: bytes) -> bool:
         if self._has_other_cases and not data.isascii():  # The `lower` of bytes knows only A to Z.
-            found = self._escaped in data.decode(errors="replace").lower()
+            found = self._escaped in _folded(data.decode(errors="replace"))
         else:
             found = self._encoded in data.lower()
         return found or self._other_escapes.search(data) is not None
@@ -51,4 +58,4 @@ class Search:
             [value for event in record["events"] for key, value in event.items() if key not in _NOT_SEARCHED],
             record["mcp_traces"],
         ]
-        return any(self._text in text.lower() for text in _strings(searched))
+        return any(self._text in _folded(text) for text in _strings(searched))

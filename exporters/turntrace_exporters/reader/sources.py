@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
+from turntrace_core.settings import DEFAULT_DIR
 from turntrace_exporters import files
 
 MAX_LINE_BYTES = 256 * 2**20
@@ -50,9 +51,17 @@ Value = tuple[int, int, bytes]
 """An offset, a line number, and the bytes that start there."""
 
 
+def default_log() -> Path:
+    return Path(os.environ.get("TURNTRACE_DIR", "").strip() or DEFAULT_DIR).expanduser()
+
+
 def folder_of(log: Path) -> Path:
     """The folder of a log's files, which its `blobs/<sha256>` references start from too."""
     return log.parent if log.is_file() else log
+
+
+def _is_log_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
 
 
 def file_names(log: Path) -> list[str]:
@@ -60,17 +69,18 @@ def file_names(log: Path) -> list[str]:
     if not log.is_dir():
         return [log.name] if log.is_file() else []
     with os.scandir(log) as entries:
-        names = [
-            entry.name
-            for entry in entries
-            if entry.name.lower().endswith(SUFFIXES) and not entry.name.startswith(".") and entry.is_file()
-        ]
+        names = [entry.name for entry in entries if _is_log_name(entry.name) and entry.is_file()]
     return sorted(names, key=lambda name: (not name.startswith(OWN_PREFIX), name))
 
 
 def log_files(log: Path) -> list[Path]:
     folder = folder_of(log)
     return [folder / name for name in file_names(log)]
+
+
+def would_be_read(file: Path, log: Path) -> bool:
+    """Whether the readers of the folder `log` would take this file as a part of it."""
+    return _is_log_name(file.name) and file.resolve().parent == log.resolve()
 
 
 def values(path: Path, at: Position) -> Iterator[Value | Problem]:

@@ -2,6 +2,7 @@
 
 from difflib import get_close_matches
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -37,6 +38,17 @@ class _LazyGroup(click.Group):
         ):
             ctx.fail(f"No such command {args[0]!r}. Did you mean {like[0]!r}?")
         return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click ends quietly.
+            raise
+        except OSError as error:
+            from turntrace.cli.terminal import Failure
+
+            cause = error.strerror or str(error)
+            raise Failure(f"{error.filename}: {cause}" if error.filename else cause) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import click
 
-from turntrace.cli import options, terminal, tree
+from turntrace.cli import logs, terminal, tree
 from turntrace.cli.screen import Screen
 from turntrace.demo import model
-from turntrace_core import settings
+from turntrace_exporters.reader.sources import default_log
 
 _NEEDED = {"openai": (1, 109), "mcp": (2, 4)}
 _LAUNCHER = "opentelemetry-instrument"
@@ -72,7 +72,7 @@ def _run_agent(folder: Path, live: bool) -> int:
 def _print_turns(files: list[Path]) -> int:
     screen, count = Screen(), 0
     for file in files:
-        with options.opened(file) as index:
+        with logs.opened(file) as index:
             for run in index.runs():
                 tree.print_turn(screen, run)
                 screen.file.write("\n")
@@ -104,7 +104,7 @@ def command(given: str | None, live: bool) -> None:
         raise terminal.Failure(
             "--live needs OPENAI_API_KEY. For a server that takes no key, set it to any word."
         )
-    folder = Path(given or os.environ.get("TURNTRACE_DIR", "").strip() or settings.DEFAULT_DIR).expanduser()
+    folder = Path(given).expanduser() if given else default_log()
     click.echo(
         "The model is real: these calls use your OPENAI_* settings, and may be billed."
         if live

@@ -22,6 +22,7 @@ from turntrace_core import settings
 from turntrace_core.pricing import price_file
 from turntrace_core.references import HookNotFoundError, Reference
 from turntrace_exporters.index import Index
+from turntrace_exporters.reader.sources import would_be_read
 from turntrace_instrumentors import LIBRARIES
 
 IMPORT_S = 120
@@ -29,9 +30,11 @@ IMPORT_S = 120
 _STYLES = {"ok": "green", "off": "dim", "problem": "bold red"}
 
 # Each library is tried in a process of its own, so that one which fails to import hides no other.
+# Collecting garbage and ending the interpreter in good order would take a third of its time.
 _TRY_HOOKS = """
-import importlib, logging, sys, turntrace, turntrace_instrumentors
+import gc, importlib, logging, os, sys, turntrace, turntrace_instrumentors
 from contextlib import suppress
+gc.disable()
 library, instrumentor = sys.argv[1:]
 handler = logging.StreamHandler(sys.stdout)
 logging.getLogger("turntrace").addHandler(handler)
@@ -41,7 +44,8 @@ adapter = getattr(turntrace_instrumentors, instrumentor)()
 for module in adapter.hooks():
     with suppress(ImportError):
         importlib.import_module(module)
-print("turntrace: hooked" if adapter.active else "turntrace: disabled")
+print("turntrace: hooked" if adapter.active else "turntrace: disabled", flush=True)
+os._exit(0)
 """
 
 
@@ -161,13 +165,13 @@ def _settings(current: settings.Settings) -> Iterator[Check]:
         yield Check("model swap", "ok", f"calls go to {current.model}")
     if current.call_log:
         blocked = _cannot_write(current.call_log, is_folder=False)
-        if current.trace and current.trace_dir and options.would_be_read(current.call_log, current.trace_dir):
+        if current.trace and current.trace_dir and would_be_read(current.call_log, current.trace_dir):
             blocked = f"{current.call_log} is in the log's folder, so each call would count twice"
         yield Check("call log", "problem" if blocked else "ok", blocked or str(current.call_log))
 
 
 def _pause() -> Iterator[Check]:
-    if not (url := os.environ.get("TURNTRACE_PAUSE", "").strip()):
+    if not (url := os.environ.get(settings.PAUSE, "").strip()):
         return
     if (viewer := pause.viewer_at(url)) is None:
         yield Check("pause", "problem", "TURNTRACE_PAUSE must be the address that `turntrace view` prints")

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import click
 
-from turntrace.cli import options, spreadsheet, terminal
+from turntrace.cli import logs, options, spreadsheet, terminal
 from turntrace.cli.finetune import NOT_IN_THE_LOG, Examples
 from turntrace_core import codec
 from turntrace_exporters.index import Filter, Index, Run
@@ -62,8 +62,8 @@ def command(
         raise click.UsageError("Name a file for the page, as in -o turns.html.")
     if output:
         _spare_the_log(output, form, log)
-    with options.opened(log) as index:
-        runs = [options.find_run(index, run_id)] if run_id else index.runs(only)
+    with logs.opened(log) as index:
+        runs = [logs.find_run(index, run_id)] if run_id else index.runs(only)
         total = None if only.text or run_id else index.overview(only).turns
         export = _Export(index, only.status or "ok")
         target = replacing(output) if output else nullcontext(sys.stdout.buffer)
@@ -76,7 +76,7 @@ def command(
             lacking = terminal.plural(len(export.missing), "attachment")
             terminal.note(f"The export lacks {lacking}, missing from {index.folder / 'blobs'}.")
         if not export.turns:
-            terminal.note(options.nothing_found(index, only))
+            terminal.note(logs.nothing_found(index, only))
         if output:
             terminal.note(f"Wrote {terminal.plural(count, FORMATS[form])} to {output}.")
 
@@ -85,10 +85,8 @@ def _spare_the_log(output: Path, form: str, log: Path) -> None:
     files = log_files(log)
     if output.exists() and any(output.samefile(file) for file in files):
         raise click.UsageError(f"{output} is part of the log that is being read. Name another file.")
-    if form in ("calls", "finetune") and options.would_be_read(output, log):
-        raise click.UsageError(
-            f"In the log's folder, {output} would count as more calls. Name another folder."
-        )
+    if form in ("calls", "finetune"):
+        options.refuse_as_more_calls(output, log)
 
 
 class _Export:

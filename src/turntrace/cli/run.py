@@ -14,6 +14,7 @@ import click
 
 from turntrace.cli import terminal
 from turntrace_core.settings import DEFAULT_DIR
+from turntrace_exporters.reader.sources import default_log
 
 _PYTHON = re.compile(r"python[\d.]*(\.exe)?")
 _PLAIN_FLAGS = re.compile(r"-[bBdEiIOPqRsSuvx]+")
@@ -23,7 +24,7 @@ _HAS_TURNTRACE = (
 )
 
 
-def _absolute(path: str) -> str:
+def _absolute(path: str | Path) -> str:
     """Child processes read the variables too, and may start in other folders."""
     return str(Path(path).expanduser().absolute())
 
@@ -108,15 +109,6 @@ def _check(program: str, *arguments: str) -> None:
         terminal.note(f"turntrace: {program} is not recorded: it runs on {python}, which has no turntrace.")
 
 
-def _spare_the_log(call_log: str, folder: str) -> None:
-    from turntrace.cli import options
-
-    if options.would_be_read(Path(call_log), Path(folder)):
-        raise click.UsageError(
-            f"In the log's folder, {call_log} would count as more calls. Name another folder."
-        )
-
-
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.option(
     "-d",
@@ -162,15 +154,18 @@ def command(
     if not program:
         raise click.UsageError("Name the program, as in `turntrace run -- python agent.py`.")
     _check(*program)
+    log = _absolute(folder or default_log())
     given = {
-        "TURNTRACE_DIR": _absolute(folder or os.environ.get("TURNTRACE_DIR", "").strip() or DEFAULT_DIR),
+        "TURNTRACE_DIR": log,
         "TURNTRACE_TRACE": folder and "true",
         "TURNTRACE_EDIT": edit,
         "TURNTRACE_MODEL": model,
         "TURNTRACE_CALL_LOG": call_log and _absolute(call_log),
     }
     if call_log:
-        _spare_the_log(_absolute(call_log), str(given["TURNTRACE_DIR"]))
+        from turntrace.cli import options  # It loads the index.
+
+        options.refuse_as_more_calls(Path(_absolute(call_log)), Path(log))
     os.environ.update({name: value for name, value in given.items() if value})
     if otlp:
         _send_to(otlp)
@@ -178,7 +173,7 @@ def command(
         if pause:
             from turntrace.viewer.launch import start_for_run
 
-            os.environ["TURNTRACE_PAUSE"] = start_for_run(os.environ["TURNTRACE_DIR"])
+            os.environ["TURNTRACE_PAUSE"] = start_for_run(log)
         _launch(program)
     except OSError as error:
         raise terminal.Failure(f"cannot run {program[0]}: {error.strerror or error}", 126) from None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from turntrace.cli import options, terminal
+from turntrace.cli import logs, options, terminal
 from turntrace_core import settings
 from turntrace_core.references import HookNotFoundError, Reference
 from turntrace_exporters.index import EVERYTHING, Filter, Run
@@ -114,14 +114,14 @@ def command(
     settings.configure(capture_content="SPAN_ONLY" if content else None)
     if content:
         _load(settings.current.redact)
-    with options.opened(log) as index, terminal.Bar("Sending") as bar:
-        named = {run.run_id: run for run in (options.find_run(index, each) for each in run_ids)}
+    with logs.opened(log) as index, terminal.Bar("Sending") as bar:
+        named = {run.run_id: run for run in (logs.find_run(index, each) for each in run_ids)}
         # An open turn would arrive again when it has ended, so it is sent only if asked for.
         found = (run for run in index.runs(only) if only.status or run.outline.status != "open")
         runs = named.values() or bar.over(found, None if only.text else index.overview(only).turns)
         traces, spans = _send(runs, target, _resource(service))
         if not spans:
-            raise terminal.Failure(f"Nothing was sent. {options.nothing_found(index, only)}")
+            raise terminal.Failure(f"Nothing was sent. {logs.nothing_found(index, only)}")
     if as_json:
         terminal.print_json({"target": str(target), "spans": spans, "traces": traces})
         return

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from turntrace.cli import nodes, options, terminal, tree
+from turntrace.cli import logs, nodes, options, terminal, tree
 from turntrace.cli.screen import Screen
 from turntrace_core import codec
 from turntrace_exporters.index import Filter, Index, Mark, Run
@@ -55,9 +55,9 @@ def command(
     if run_id and follow:
         raise click.UsageError("RUN_ID names one turn, so it does not go with --follow.")
     printer = _Printer(short, full or bool(run_id), prompts, as_json)
-    with options.opened(log, follow) as index:
+    with logs.opened(log, follow) as index:
         if run_id:
-            run = options.find_run(index, run_id)
+            run = logs.find_run(index, run_id)
             terminal.print_json(run.record) if as_json else printer.turn(run)
             return
         mark = index.mark()
@@ -68,13 +68,13 @@ def command(
             lines = (terminal.json_text(codec.encode(run.record)) for run in runs)
             write_json(sys.stdout.buffer, lines, array=True)
         elif not sum(map(printer.turn, runs)):
-            terminal.note(options.nothing_found(index, only))
+            terminal.note(logs.nothing_found(index, only))
 
 
 def _latest(index: Index, only: Filter, count: int) -> Iterable[Run]:
     if not count:
         return index.runs(only)
-    with options.searching(index, only):
+    with logs.searching(index, only):
         return reversed(list(islice(index.runs(only, newest_first=True), min(count, sys.maxsize))))
 
 

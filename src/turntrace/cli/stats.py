@@ -7,7 +7,7 @@ import click
 import msgspec
 from rich.cells import cell_len
 
-from turntrace.cli import options, terminal
+from turntrace.cli import logs, options, terminal
 from turntrace.cli.screen import Line, Screen
 from turntrace_core import codec
 from turntrace_core.records import Json
@@ -44,8 +44,8 @@ def command(log: Path, by: By, only: Filter, count: int | None, as_json: bool) -
     turntrace stats --since 7d
     turntrace stats --by day --model 'gpt-5*'
     """
-    with options.opened(log) as index:
-        with options.searching(index, only):
+    with logs.opened(log) as index:
+        with logs.searching(index, only):
             table = index.table(by, only, ROWS if count is None and not as_json else count or None)
         if as_json:
             rows = (codec.encode(_as_json(by, row)) for row in table.rows)
@@ -55,7 +55,7 @@ def command(log: Path, by: By, only: Filter, count: int | None, as_json: bool) -
             matches = next(index.runs(only), None) is not None
             kind = "tool" if by == "tool" else "model"
             terminal.note(
-                f"These turns hold no {kind} calls." if matches else options.nothing_found(index, only)
+                f"These turns hold no {kind} calls." if matches else logs.nothing_found(index, only)
             )
             return
         lines = [_cells(by, row.key or "unknown", row) for row in table.rows]

@@ -9,13 +9,13 @@ from urllib.parse import quote
 
 import click
 
-from turntrace.cli import options, terminal
+from turntrace.cli import logs, options, terminal
 from turntrace.viewer.listener import DEFAULT_PORT, listen
 
 
 def _link_to(log: Path, run_id: str) -> str:
-    with options.opened(log) as index:
-        return f"#/runs/{quote(options.find_run(index, run_id).run_id, safe='')}"
+    with logs.opened(log) as index:
+        return f"#/runs/{quote(logs.find_run(index, run_id).run_id, safe='')}"
 
 
 @click.command("view")

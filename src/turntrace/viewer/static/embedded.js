@@ -2,14 +2,25 @@
 
 import { parse } from "./json.js";
 
-const NOT_SEARCHED = ["type", "messages", "tools", "original"];
-
 const block = (id) => document.getElementById(id)?.textContent;
 
+// The server's search, from `reader/search.py`.
+const NOT_SEARCHED = "type messages messages_replaced tools original span_id parent_span_id".split(" ");
+
+const folded = (text) => text.toLowerCase().replaceAll("ς", "σ");
+
 function holds(value, text) {
-  if (typeof value === "string") return value.toLowerCase().includes(text);
-  return Object.entries(value ?? {}).some(([key, item]) => !NOT_SEARCHED.includes(key) && holds(item, text));
+  if (typeof value === "string" || Number.isInteger(value)) return folded(String(value)).includes(text);
+  return Object.values(value ?? {}).some((item) => holds(item, text));
 }
+
+const searched = ({ conversation_id, turn_id, metadata, events, mcp_traces }) => [
+  conversation_id,
+  turn_id,
+  "format" in metadata ? [metadata.name, metadata.error, metadata.app, metadata.trace_id] : metadata,
+  events.map((event) => Object.keys(event).map((key) => !NOT_SEARCHED.includes(key) && event[key])),
+  mcp_traces,
+];
 
 export function embedded() {
   const { turns, conversations, overview, usage } = parse(block("answers"));
@@ -23,7 +34,7 @@ export function embedded() {
         (!tool || turn.tools.includes(tool)) &&
         (!status || turn.status === status) &&
         (!since || turn.start_time >= since) &&
-        (!text || holds(recordOf(turn.run_id), text.toLowerCase())),
+        (!text || holds(searched(recordOf(turn.run_id)), folded(text))),
     );
   const paged = (items, { cursor, limit = 50 }) => {
     const [from, to] = [Number(cursor ?? 0), Number(cursor ?? 0) + limit];

@@ -7,7 +7,7 @@ import { pretty } from "./json.js";
 import { kindIcon, stepBadges } from "./marks.js";
 import { exchangeList, logList } from "./mcp.js";
 import { foldedMessages, message, part, toolDefinition } from "./messages.js";
-import { repeated, wholePrompt } from "./steps.js";
+import { repeated, wholeOriginal, wholePrompt } from "./prompts.js";
 import { data, facts, failure, json, text } from "./text.js";
 import { argumentsOf, reply, resultMedia } from "./transcript.js";
 
@@ -84,7 +84,7 @@ const PANELS = {
       (() => [step.reply && reply(step.reply, text), step.asks.map(asked)]),
     Edit:
       step.event.original &&
-      (() => edit(step.event.original, { ...step.event, messages: wholePrompt(step), tools: step.tools })),
+      (() => edit(wholeOriginal(step), { ...step.event, messages: wholePrompt(step), tools: step.tools })),
     Tools: step.tools.length && (() => batches(step.tools, toolDefinition)),
   }),
   tool: (step, turn) => ({

@@ -19,7 +19,7 @@ const READERS = [
   [asText, "content reasoning model tool_name name call_id span_id parent_span_id server direction"],
   [number, "duration_s cost_usd time_to_first_chunk_s messages_from unpriced_calls retries"],
   [seconds, "timestamp start_time"],
-  [object, "usage parameters original app"],
+  [object, "usage parameters original messages_replaced app"],
   [objects, "messages tools choices"],
   [failure, "error"],
 ].flatMap(([read, keys]) => keys.split(" ").map((key) => [key, read]));

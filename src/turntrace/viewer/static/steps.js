@@ -3,7 +3,7 @@
 // A step is `{key, kind, name, event, start, duration, depth, error}` and what its kind adds. Its key is the
 // position of its first event, so it stays the same while an open turn grows.
 
-import { flat, listOf } from "./json.js";
+import { flat } from "./json.js";
 import { tidy } from "./record.js";
 
 const KINDS = { user_input: "user", llm_prompt: "model", embedding: "embedding", log: "log", step: "step" };
@@ -156,23 +156,3 @@ export const versionOf = (step, turn) =>
     step.kind === "tool" && (step.result ? "done" : turn.isOpen),
     step.exchanges.map((exchange) => !exchange.reply),
   ]);
-
-/** A record holds only what each prompt adds to an earlier one. */
-export function wholePrompt(call) {
-  const pieces = [];
-  for (let [step, wanted] = [call, Infinity]; step && wanted > 0; step = step.base) {
-    const from = step.event.messages_from ?? 0;
-    if (from < wanted) pieces.push(listOf(step.event.messages).slice(0, wanted - from));
-    wanted = Math.min(wanted, from);
-  }
-  return pieces.reverse().flat();
-}
-
-/** How many of a prompt's first messages the model has been sent before, or wrote itself. */
-export function repeated(call, messages) {
-  const throughLastReply = messages.findLastIndex((message) => message?.role === "assistant") + 1;
-  return Math.min(
-    Math.max(call.event.messages_from ?? 0, throughLastReply),
-    Math.max(messages.length - 1, 0),
-  );
-}

@@ -6,7 +6,8 @@ import { flat, listOf } from "./json.js";
 import { costOf, kindIcon, stepBadges } from "./marks.js";
 import { isMedia, media, mediaInMcp } from "./media.js";
 import { foldedMessages, isSystem, message, messageText, part, partsOf, reasoning } from "./messages.js";
-import { versionOf, wholePrompt } from "./steps.js";
+import { wholePrompt } from "./prompts.js";
+import { versionOf } from "./steps.js";
 import { data, failure, oneLine, prose, text } from "./text.js";
 
 const MEDIA_LINES = /^\[(image|audio|video|document)\]$\n?/gm;
