@@ -1,6 +1,5 @@
 """Turn and conversation inference, on the real openai SDK."""
 
-import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,48 +7,12 @@ import openai
 import pytest
 
 import turntrace
+from tests.core.talking import MODEL, TOOLS, asks, result, run_turn, user
+from tests.support.frameworks import TOOL_TURN
 from tests.support.recording import events, types
 from tests.support.server import failure
 from tests.support.wire import Answer
 from turntrace_core import turns
-
-MODEL = "gpt-4o-mini"
-TOOLS = [
-    {"type": "function", "function": {"name": name, "parameters": {}}} for name in ("lookup", "translate")
-]
-TOOL_TURN = ["user_input", "llm_prompt", "tool_call", "tool_result", "llm_prompt", "llm_response"]
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def asks(name="lookup", **arguments):
-    return Answer(calls=[("call_0", name, arguments or {"city": "Paris"})])
-
-
-def result(text, call_id="call_0"):
-    return {"role": "tool", "tool_call_id": call_id, "content": text}
-
-
-@pytest.fixture
-def say(server, recording):
-    """Sends the history, and adds the reply to it."""
-    client = openai.OpenAI(max_retries=0)
-
-    def say(history, **options):
-        history.append(
-            client.chat.completions.create(model=MODEL, messages=history, **options).choices[0].message
-        )
-        return history[-1]
-
-    return say
-
-
-def run_turn(say, history, question, run=lambda **arguments: "sunny"):
-    history.append(user(question))
-    while calls := say(history, tools=TOOLS).tool_calls:
-        history += [result(run(**json.loads(call.function.arguments)), call.id) for call in calls]
 
 
 def test_a_tool_loop_is_one_record_and_one_trace(server, recording, say):
@@ -121,85 +84,6 @@ def test_two_equal_endings_from_another_task_split(server, recording, say):
     say(first), say(second)
     ThreadPoolExecutor().submit(say, [*first, user("More")]).result()
     assert len({record["conversation_id"] for record in recording.records()}) == 3
-
-
-def echoing(body):
-    """Every conversation gets the same call with the same id; only the tool's result tells them apart."""
-    last = body["messages"][-1]
-    return f"Got {last['content']}" if last["role"] == "tool" else asks()
-
-
-def assert_unmixed(records):
-    assert len(records) == 400
-    by_conversation = {}
-    for record in records:
-        assert types(record) == TOOL_TURN
-        own = events(record, "tool_result")[0]["content"]
-        assert events(record, "llm_response")[0]["content"] == f"Got {own}"
-        by_conversation.setdefault(record["conversation_id"], []).append(own)
-    assert sorted(by_conversation.values()) == sorted([f"user {number}"] * 2 for number in range(200))
-
-
-@pytest.mark.parametrize(
-    "decorate", [turntrace.tool("lookup"), lambda function: function], ids=["seen", "unseen"]
-)
-def test_200_conversations_on_threads_never_mix(server, recording, say, decorate):
-    server.policy = echoing
-
-    def converse(number):
-        history = []
-        for question in ("Weather?", "And now?"):
-            run_turn(say, history, question, decorate(lambda city: f"user {number}"))
-
-    list(ThreadPoolExecutor(200).map(converse, range(200)))
-    assert_unmixed(recording.records())
-
-
-@pytest.mark.parametrize(
-    "decorate", [turntrace.tool("lookup"), lambda function: function], ids=["seen", "unseen"]
-)
-def test_200_conversations_on_asyncio_never_mix(server, recording, decorate):
-    server.policy = echoing
-
-    async def converse(client, number):
-        @decorate
-        async def run(city):
-            await asyncio.sleep(0)
-            return f"user {number}"
-
-        history = []
-        for question in ("Weather?", "And now?"):
-            history.append(user(question))
-            for _ in range(2):
-                reply = await client.chat.completions.create(model=MODEL, messages=history, tools=TOOLS)
-                history.append(reply.choices[0].message)
-                if history[-1].tool_calls:
-                    history += map(result, await asyncio.gather(run(city="Paris")))
-
-    async def main():
-        async with openai.AsyncOpenAI() as client:
-            await asyncio.gather(*(converse(client, number) for number in range(200)))
-
-    asyncio.run(main())
-    assert_unmixed(recording.records())
-
-
-def test_conversations_that_take_turns_in_one_task_never_mix(server, recording, say):
-    server.policy = echoing
-    histories = [[user(f"Question {number}")] for number in range(5)]
-    for history in histories:
-        say(history, tools=TOOLS)
-    for number, history in enumerate(histories):
-        history.append(
-            result(turntrace.tool("lookup")(lambda city, text=f"secret{number}": text)(city="Paris"))
-        )
-    for history in histories:
-        say(history, tools=TOOLS)
-    for record in recording.exit():
-        numbers = {
-            text[-1] for event in record["events"] if (text := event.get("content", ""))[-1:].isdigit()
-        }
-        assert len(numbers) == 1
 
 
 @pytest.mark.parametrize("kind", ["decorated", "same name", "other name"])
