@@ -19,6 +19,7 @@ def _one_span():
 
 def main(name: str, library: str) -> None:
     timing.stay_on_loopback()
+    timing.stay_on_one_core()
     # OpenInference overflows the span's attributes on each agent call, and should not pay for the warnings.
     logging.getLogger("opentelemetry.attributes").setLevel(logging.ERROR)
     flush = CONTENDERS[name].switch_on(library)

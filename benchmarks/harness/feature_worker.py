@@ -27,6 +27,7 @@ def scaled(scale: float, size: int) -> int:
 
 def main(name: str, scale: str) -> None:
     timing.stay_on_loopback()
+    timing.stay_on_one_core()
     if name == "bare":
         kit = _BARE
     else:

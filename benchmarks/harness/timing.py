@@ -26,6 +26,12 @@ def stay_on_loopback() -> None:
     socket.getaddrinfo = only_loopback
 
 
+def stay_on_one_core() -> None:
+    """Where the system runs each thread changes the cost of litellm's logging threads by more than a tracer adds."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
 def _settle() -> None:
     """Wait for background threads, such as litellm's loggers: their work belongs to this batch."""
     while True:
