@@ -114,13 +114,14 @@ def _add(chunk: Json, choices: defaultdict[int, _Choice], usage: Json) -> None:
 def fold(events: list[Any]) -> Json:
     choices: defaultdict[int, _Choice] = defaultdict(_Choice)
     usage: Json = {}
+    chunks: list[Json] = []
     for kind, run in groupby(events, type):
         if kind is str:
             choices[0].texts["content"] += run
         elif kind is dict:
             for chunk in run:
+                chunks.append(chunk)
                 _add(chunk, choices, usage)
-    chunks = [chunk for chunk in events if type(chunk) is dict]
     ends = chunks[:2] + chunks[-3:]  # Azure's first chunk has a blank id and model.
     body: Json = {key: chunk[key] for chunk in ends for key in _SAID_ONCE if chunk.get(key)}
     if not usage and chunks:
