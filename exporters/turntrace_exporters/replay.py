@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import time
 from typing import Any
 
@@ -28,7 +28,7 @@ from turntrace_core.records import (
     ToolResult,
 )
 from turntrace_exporters.reader.outline import seconds
-from turntrace_exporters.reader.prompts import model_calls, once_per_message
+from turntrace_exporters.reader.prompts import ModelCall, model_calls, once_per_message
 
 REPLAYED = "turntrace.replayed"
 MADE_UP_S = 0.001
@@ -77,19 +77,15 @@ def _shown(encoded: list[bytes]) -> str:
     return span_content.array(encoded, settings.current.span_content_bytes)
 
 
-def _content_attributes(record: Json) -> Iterator[tuple[int, Json]]:
-    """For each model call, with its position among the events."""
-    encode = once_per_message(lambda message: content.messages([message]))
-    for call in model_calls(record):
-        reason = call.event.get("finish_reason")
-        ended = {"finish_reason": reason} if reason and isinstance(reason, str) else {}
-        output = [message if message.get("finish_reason") else message | ended for message in call.output]
-        attributes = {
-            names.INPUT_MESSAGES: _shown(encode(call.messages)),
-            names.TOOL_DEFINITIONS: _shown(content.tools(call.tools)) if call.tools else None,
-            names.OUTPUT_MESSAGES: _shown(content.messages(output)) if output else None,
-        }
-        yield call.position, attributes
+def _content_attributes(call: ModelCall, encode: Callable[[list[Json]], list[bytes]]) -> Json:
+    reason = call.event.get("finish_reason")
+    ended = {"finish_reason": reason} if reason and isinstance(reason, str) else {}
+    output = [message if message.get("finish_reason") else message | ended for message in call.output]
+    return {
+        names.INPUT_MESSAGES: _shown(encode(call.messages)),
+        names.TOOL_DEFINITIONS: _shown(content.tools(call.tools)) if call.tools else None,
+        names.OUTPUT_MESSAGES: _shown(content.messages(output)) if output else None,
+    }
 
 
 def _call_attributes(event: LlmPrompt | Embedding) -> Json:
@@ -184,7 +180,9 @@ class Replay:
             yield self._root(self._root_id, start, clock - start)
 
     def _steps(self) -> Iterator[tuple[int, SpanEvent, str, SpanKind, Json]]:
-        shown = dict(_content_attributes(self._record)) if settings.current.capture_content.span else {}
+        calls = model_calls(self._record) if settings.current.capture_content.span else []
+        shown = {call.position: call for call in calls}
+        encode = once_per_message(lambda message: content.messages([message]))
         waiting: list[ToolCall] = []
         for position, given in enumerate(self._record["events"]):
             # The prompt comes from `shown`, so it need not be checked here.
@@ -194,7 +192,9 @@ class Replay:
             elif not isinstance(event, SpanEvent) or not (event.span_id or self._is_bare):
                 continue
             elif isinstance(event, LlmPrompt | Embedding):
-                attributes = _call_attributes(event) | shown.get(position, {})
+                attributes = _call_attributes(event)
+                if position in shown:
+                    attributes |= _content_attributes(shown[position], encode)
                 yield (
                     position,
                     event,

@@ -10,7 +10,7 @@ from opentelemetry.trace import TracerProvider
 
 import turntrace_instrumentors
 from turntrace import _provider
-from turntrace_core import edits, pricing, settings, spans
+from turntrace_core import edits, pricing, resent, settings, spans
 from turntrace_core.guard import guarded
 from turntrace_core.pricing.price_file import load
 from turntrace_exporters import call_log, local
@@ -97,6 +97,7 @@ def uninstrument() -> None:
     _provider.tear_down()
     spans.switch_off()
     settings.reset()
+    resent.forget()
 
 
 def flush() -> None:

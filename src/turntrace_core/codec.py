@@ -5,6 +5,7 @@ import dataclasses
 import re
 from collections import ChainMap, UserDict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
@@ -14,6 +15,7 @@ MAX_DEPTH = 100
 MAX_ITEMS = 5_000_000
 MAX_APP_ITEMS = 100_000
 HIDDEN = "[hidden]"
+JSON_TYPES: frozenset[type] = frozenset((dict, list, str, int, float, bool, type(None)))
 
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 _SECRET_KEY = re.compile(
@@ -21,7 +23,6 @@ _SECRET_KEY = re.compile(
     r"|(?:authorization|password|secret|cookie)$"
 )
 _HUGE = 10**300
-_UNENCODABLE = (ValueError, TypeError, RecursionError)  # A surrogate, an odd key or a cycle.
 
 
 def clean(text: str) -> str:
@@ -105,6 +106,37 @@ def plain(
     return copy(value)
 
 
+def keys_if_plain(value: Any, kinds: frozenset[type] = JSON_TYPES, limit: int = MAX_ITEMS) -> set[Any] | None:
+    """All keys in `value`, if it holds exactly these types and is within the limits, so needs no copy by `plain`.
+
+    It looks at all items of one depth together, so that most loops run in C.
+    """
+    level = [value]
+    keys: set[Any] = set()
+    for _ in range(MAX_DEPTH):
+        try:
+            found = set(map(type, level))
+        except TypeError:  # A class that cannot be hashed.
+            return None
+        if not found <= kinds:
+            return None
+        if int in found and [each for each in level if type(each) is int and each.bit_length() > 64]:
+            return None
+        if found.isdisjoint(_CONTAINERS):
+            return keys
+        dicts = [each for each in level if type(each) is dict]
+        lists = [each for each in level if type(each) is list or type(each) is tuple]
+        if (limit := limit - sum(map(len, dicts + lists))) < 0:
+            return None
+        keys.update(*dicts)
+        level = list(chain(*map(dict.values, dicts), *lists))
+    return None
+
+
+def is_json(value: Any) -> bool:
+    return (keys := keys_if_plain(value)) is not None and set(map(type, keys)) <= {str}
+
+
 def snapshot(value: Any) -> Any:
     """A copy of one of the app's own objects, which may be of any size, and may hold its settings."""
     return plain(value, limit=MAX_APP_ITEMS, hides=True)
@@ -118,7 +150,7 @@ decode = msgspec.json.Decoder().decode
 def encode(value: Any) -> bytes:
     try:
         return _encode(value)
-    except _UNENCODABLE:
+    except Exception:  # A surrogate, an odd key, a cycle, or a time zone that raises.
         if isinstance(value, msgspec.Struct):
             return _encode(msgspec.structs.replace(value, **plain(msgspec.structs.asdict(value))))
         return _encode(plain(value))
@@ -127,7 +159,7 @@ def encode(value: Any) -> bytes:
 def encode_each(values: Sequence[Any]) -> list[bytes]:
     try:
         return list(map(_encode, values))
-    except _UNENCODABLE:
+    except Exception:
         return list(map(encode, values))
 
 
@@ -135,7 +167,7 @@ def line(value: Any) -> bytes:
     """With its newline, which it would take another copy of a large record to add."""
     try:
         return _encoder.encode_lines((value,))
-    except _UNENCODABLE:
+    except Exception:
         return encode(value) + b"\n"
 
 

@@ -160,9 +160,10 @@ def _chat_field(value: Any, key: str = "") -> Any:
 
 def chat_messages(given: list[Json]) -> list[Any]:
     """Chat Completions messages as they may be recorded, encoded. With content off, their structure stays."""
-    current, encoded = settings.current, codec.encode_each(given)
+    plain = given if codec.is_json(given) else codec.plain(given)
+    current, encoded = settings.current, codec.encode_each(plain)
     if not current.capture_content.local or current.redact is not None or sum(map(len, encoded)) > MAX_TEXT:
-        encoded = codec.encode_each(_chat_field(codec.plain(given)))
+        encoded = codec.encode_each(_chat_field(plain))
     return list(map(codec.raw, encoded))
 
 

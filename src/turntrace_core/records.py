@@ -24,7 +24,7 @@ class Failure(Struct):
 class Original(Struct, omit_defaults=True):
     """A request as the app made it, before a hook edited it. It holds only the fields that changed.
 
-    Its messages are rebuilt as a prompt's are, from the base's `original` messages if it has any, else its prompt.
+    Its messages are rebuilt as a prompt's are, from the base's `original` if that has `messages`, else its prompt.
     """
 
     model: str | None = None

@@ -13,7 +13,7 @@ MAX_ITEM_BYTES = 32 * 2**10
 """With a larger one, finding it again would take about as long as reading it anew."""
 
 _BYTES_PER_KEY = 100
-_BYTES_PER_ITEM = 1000
+_BYTES_PER_VALUE = 80
 
 Read = Callable[[Json], Json]
 
@@ -39,14 +39,16 @@ def _read_anew(read: Read, given: Json, packed: bytes) -> Json:
     if _bytes > MAX_BYTES:
         forget()
     known, key = _known[read], hash(packed)
-    if key not in known or len(packed) > MAX_ITEM_BYTES:
+    # Packing would change anything but JSON, and show the fields that a dataclass hides.
+    if key not in known or len(packed) > MAX_ITEM_BYTES or not codec.is_json(given):
         known[key] = None
         _bytes += _BYTES_PER_KEY
         return read(given)
     item = Known(read(_unpack(packed)))  # From a copy: the app may change its own.
     item.encoded, item.marks = codec.encode(item), []
     known[key] = item
-    _bytes += 2 * len(packed) + _BYTES_PER_ITEM
+    values = item.encoded.count(b",") + 3 * item.encoded.count(b"{") + item.encoded.count(b"[")
+    _bytes += 2 * len(item.encoded) + _BYTES_PER_VALUE * values
     return item
 
 
@@ -59,7 +61,7 @@ def translated(read: Read, given: list[Json]) -> list[Json]:
             known or _read_anew(read, item, data)
             for known, item, data in zip(found, given, packed, strict=True)
         ]
-    except (TypeError, ValueError, OverflowError, RecursionError):  # They are not plain data.
+    except Exception:  # They cannot be packed. A fault of `read` is raised again here.
         return list(map(read, given))
 
 

@@ -6,7 +6,6 @@ which it would leave as it is. Finding that out is several times quicker, and th
 
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -17,8 +16,7 @@ from turntrace_core import codec, content, settings
 MAX_KEYS = 2048
 MAX_KEY_LENGTH = 100
 
-_CONTAINERS = frozenset((dict, list, tuple))
-_PLAIN = _CONTAINERS | {str, int, float, bool, type(None), date, datetime, Decimal, UUID}
+_ENCODED_ALIKE: frozenset[type] = codec.JSON_TYPES | {tuple, date, datetime, Decimal, UUID}
 
 _usual_keys: set[str] = set()
 """Keys that a snapshot leaves as they are, and under which it hides nothing."""
@@ -37,35 +35,21 @@ def _are_usual(keys: set[Any]) -> bool:
     return True
 
 
-def _is_plain(value: Any) -> bool:
-    """Looks at all items of one depth together, so that most loops run in C."""
-    level, room = [value], codec.MAX_APP_ITEMS
-    keys: set[Any] = set()
-    for _ in range(codec.MAX_DEPTH):
-        if not (kinds := set(map(type, level))) <= _PLAIN:
-            return False
-        if int in kinds and [each for each in level if type(each) is int and each.bit_length() > 64]:
-            return False
-        if kinds.isdisjoint(_CONTAINERS):
-            return _are_usual(keys)
-        dicts = [each for each in level if type(each) is dict]
-        lists = [each for each in level if type(each) is list or type(each) is tuple]
-        if (room := room - sum(map(len, dicts + lists))) < 0:
-            return False
-        keys.update(*dicts)
-        level = list(chain(*map(dict.values, dicts), *lists))
-    return False
+def _is_usual(value: Any, kinds: frozenset[type]) -> bool:
+    keys = codec.keys_if_plain(value, kinds, codec.MAX_APP_ITEMS)
+    return keys is not None and _are_usual(keys)
 
 
 def _view(value: Any) -> Any:
     """It may be `value` itself, so it must be read before the app goes on."""
-    is_plain = type(value) is str or (type(value) in _CONTAINERS and _is_plain(value))
-    return value if is_plain else codec.snapshot(value)
+    kind = type(value)
+    is_usual = kind is str or (kind in (dict, list, tuple) and _is_usual(value, _ENCODED_ALIKE))
+    return value if is_usual else codec.snapshot(value)
 
 
 def copy(value: Any) -> Any:
     """JSON data, not yet redacted."""
-    return msgspec.to_builtins(value) if _is_plain(value) else codec.snapshot(value)
+    return msgspec.to_builtins(value) if _is_usual(value, codec.JSON_TYPES) else codec.snapshot(value)
 
 
 def text(value: Any) -> str:

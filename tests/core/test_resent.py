@@ -1,7 +1,11 @@
 """History that is sent again is read once, and that never shows in a record."""
 
 import copy
+import dataclasses
+import enum
 import json
+import tracemalloc
+from datetime import datetime, timedelta, timezone
 
 import pytest
 from hypothesis import given
@@ -12,6 +16,7 @@ from tests.support import apis
 from tests.support.wire import Answer
 from turntrace_core import content, resent, wire
 from turntrace_core.calls import Call
+from turntrace_core.inference.history import History
 from turntrace_instrumentors.translators import anthropic, chat
 
 JSON = st.recursive(
@@ -61,3 +66,52 @@ def test_a_message_that_came_twice_is_known_until_the_cap_is_reached(monkeypatch
     for number in range(60):
         read(f"{number // 2}" * 999)
     assert read("Hello") is not third
+
+
+@dataclasses.dataclass
+class Account:
+    name: str
+    key: str = dataclasses.field(repr=False)
+
+
+class Kind(str, enum.Enum):  # noqa: UP042
+    FOUND = "search_result"
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        Account("one", "sk-hidden"),
+        {"type": Kind.FOUND},
+        {"type": "note", "at": datetime(2027, 1, 4, 2, tzinfo=timezone(timedelta(hours=9)))},
+    ],
+)
+def test_what_is_not_json_reads_the_same_each_time(block):
+    def read(block):
+        given = [{"role": "user", "content": [block]}, {"role": "user", "content": "Go on"}]
+        messages = chat.read_request({"messages": given}).messages
+        return content.messages(messages), History(messages).marks
+
+    first = read(block)
+    for _ in range(2):
+        read({"type": "search_result"})
+    assert [read(block) for _ in range(3)] == [first] * 3
+    assert b"sk-hidden" not in b"".join(first[0])
+
+
+def test_the_call_log_leaves_out_what_a_dataclass_hides():
+    (sent,) = content.chat_messages([{"role": "user", "account": Account("one", "sk-hidden")}])
+    assert json.loads(bytes(sent)) == {"role": "user", "account": {"name": "one"}}
+
+
+@pytest.mark.parametrize("value", ["text " * 200, [{"a": 1.5}] * 100, [[]] * 300, ["ab"] * 200])
+def test_the_cap_counts_what_parsed_arguments_hold(monkeypatch, value):
+    monkeypatch.setattr(resent, "MAX_BYTES", 2**20)
+    resent.forget()
+    tracemalloc.start()
+    for number in range(1200):
+        call = {"id": str(number // 2), "function": {"name": "f", "arguments": json.dumps({"value": value})}}
+        resent.translated(chat.message, [{"role": "assistant", "tool_calls": [call]}])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * resent.MAX_BYTES

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from datetime import datetime, tzinfo
 
 import pytest
 from hypothesis import given
@@ -32,6 +33,7 @@ _VALUES = st.recursive(
 def test_each_form_is_that_of_a_snapshot(value):
     slow = codec.snapshot(value)
     expected = codec.encode(slow)
+    assert tuple not in map(type, snapshots.copy([(value,)]))
     assert codec.encode(snapshots.field(value)) == codec.encode(snapshots.copy(value)) == expected
     assert codec.clean(snapshots.text(value)) == (slow if isinstance(slow, str) else expected.decode())
 
@@ -60,6 +62,24 @@ def cyclic():
 )
 def test_limits_and_secrets_are_those_of_a_snapshot(value):
     assert snapshots.text(value) == codec.encode(codec.snapshot(value)).decode()
+
+
+class Unhashable(type):
+    __hash__ = None
+
+
+@pytest.mark.parametrize("value", [Unhashable("Odd", (), {})(), datetime(2027, 1, 4, tzinfo=tzinfo())])
+def test_a_value_that_resists_being_read_is_still_recorded(recording, value):
+    @turntrace.step
+    def rows():
+        yield [value]
+
+    assert list(rows()) == [[value]]
+    turntrace.tool(lambda given: [given], name="keep")(value)
+    assert [[event["type"] for event in record["events"]] for record in recording.exit()] == [
+        ["step"],
+        ["tool_call", "tool_result"],
+    ]
 
 
 def test_known_keys_are_bounded():

@@ -12,7 +12,7 @@ from turntrace_core import codec, content, messages
 from turntrace_core.records import Json
 from turntrace_exporters.index import Run
 from turntrace_exporters.reader.outline import CALLS, UNKNOWN, Event, Outline, model_name
-from turntrace_exporters.reader.prompts import ModelCall, model_calls, once_per_message
+from turntrace_exporters.reader.prompts import model_calls, once_per_message
 from turntrace_exporters.reader.summary import Summary
 
 BRIEF_LINES = 4
@@ -89,8 +89,7 @@ class Steps:
         self._full = full
         self._outline: Outline = run.outline
         self._events: list[Json] = run.record["events"]
-        self._calls = {call.position: call for call in model_calls(run.record)} if prompts else {}
-        self._messages = once_per_message(self._message)
+        self._prompts = dict(self._prompt_lines(run.record)) if prompts else {}
 
     def text(self, value: Any, style: str = "") -> Line:
         whole = content.as_text(value).strip()
@@ -117,9 +116,12 @@ class Steps:
             said = message["parts"]
         return [self._labelled(f"{message.get('role')}:", said, "dim")]
 
-    def _prompt(self, call: ModelCall) -> list[Line]:
-        tools = ", ".join(str(tool.get("name") or tool.get("type")) for tool in call.tools)
-        return [self._labelled("tools", tools, "dim")] * bool(call.tools) + self._messages(call.messages)
+    def _prompt_lines(self, record: Json) -> Iterator[tuple[int, list[Line]]]:
+        lines_of = once_per_message(self._message)
+        for call in model_calls(record):
+            names = ", ".join(str(tool.get("name") or tool.get("type")) for tool in call.tools)
+            tools = [self._labelled("tools", names, "dim")] if call.tools else []
+            yield call.position, tools + lines_of(call.messages)
 
     def _call(self, position: int) -> Node:
         event, numbers = self._events[position], self._outline.events[position]
@@ -134,9 +136,8 @@ class Steps:
             *([(remark, "yellow")] for remark in _remarks(event)),
         )
         name = one_line(model_name(numbers.model, numbers.response_model))
-        details = self._prompt(self._calls[position]) if position in self._calls else []
         title = [("model", "magenta"), (f"  {name}  ", ""), *facts]
-        return Node(title, details + self.failure(event.get("error")))
+        return Node(title, self._prompts.get(position, []) + self.failure(event.get("error")))
 
     def _tool(self, call: Json | None, result: Json | None, numbers: Event) -> Node:
         title = [("tool", "yellow"), (f"  {one_line(numbers.tool_name or UNKNOWN)}", "")]

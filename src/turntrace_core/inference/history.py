@@ -7,7 +7,7 @@ traffic gets negative marks, so that it can be left out of a comparison.
 import re
 from collections.abc import Iterable, Sequence
 
-from turntrace_core import messages
+from turntrace_core import content, messages
 from turntrace_core.records import Json
 from turntrace_core.resent import Known
 
@@ -32,7 +32,7 @@ def marks_of(message: Json) -> list[int]:
             text = response if type(response) is str else messages.part_text(part)
             marks.append(~(hash((part["id"], text)) & _POSITIVE))
         elif role == "user":
-            spoken.append(str(part.get("content") or part.get("uri") or part.get("file_id")))
+            spoken.append(content.as_text(part.get("content") or part.get("uri") or part.get("file_id")))
     if spoken and not (marks and role == "assistant"):
         marks.append(hash((role, "".join(spoken).strip())) & _POSITIVE)
     return marks
