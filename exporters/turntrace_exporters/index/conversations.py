@@ -10,13 +10,11 @@ from turntrace_exporters.index.runs import ROWS, Row
 from turntrace_exporters.index.sums import Totals
 from turntrace_exporters.index.tables import IN_LIST, as_list
 
-_OF_THESE = f"FROM turns WHERE conversation {IN_LIST} GROUP BY 1"
-_COUNTS = f"""SELECT conversation, count(*), sum(status = 'error'), sum(status = 'open'),
-    nullif(min(time), 0), nullif(max(time), 0) {_OF_THESE}"""
-# The + keeps SQLite off the index of times, in which all bare records are at 0.
-_FIRST_TURNS = f"""{ROWS} WHERE turns.id IN (
-    SELECT min(id) FROM turns WHERE (conversation, +time) IN (SELECT conversation, min(time) {_OF_THESE})
-    GROUP BY conversation)"""
+_COUNTS = f"""WITH own AS (SELECT id, conversation, time, status FROM turns WHERE conversation {IN_LIST})
+    SELECT conversation,
+        min(id) FILTER (WHERE (conversation, time) IN (SELECT conversation, min(time) FROM own GROUP BY 1)),
+        count(*), sum(status = 'error'), sum(status = 'open'), nullif(min(time), 0), nullif(max(time), 0)
+    FROM own GROUP BY 1"""
 
 
 class Conversation(Struct):
@@ -46,11 +44,8 @@ def newest(db: sqlite3.Connection, only: Filter, count: int) -> list[str]:
 
 def counted(db: sqlite3.Connection, ids: list[str]) -> list[tuple[Conversation, Row]]:
     """In the order of `ids`, with no title yet; each with its first turn."""
-    totals, listed = sums.of_conversations(db, ids), [as_list(ids)]
-    counts = {key: figures for key, *figures in db.execute(_COUNTS, listed)}
-    firsts = {row.conversation: row for row in map(Row._make, db.execute(_FIRST_TURNS, listed))}
-    return [
-        (Conversation(key, "", totals.get(key) or Totals(key), *counts[key]), firsts[key])
-        for key in ids
-        if key in counts
-    ]
+    totals, found = sums.of_conversations(db, ids), {}
+    for key, first, *counts in db.execute(_COUNTS, [as_list(ids)]).fetchall():
+        row = Row(*db.execute(f"{ROWS} WHERE turns.id = ?", [first]).fetchone())
+        found[key] = Conversation(key, "", totals.get(key) or Totals(key), *counts), row
+    return [found[key] for key in ids if key in found]

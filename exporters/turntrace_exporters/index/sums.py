@@ -101,7 +101,8 @@ def table(
         ranking = f"SELECT {_KEYS[by]}, count(*) OVER () {steps} GROUP BY 1 ORDER BY {_DEAREST}, 1 LIMIT ?"
         dearest = db.execute(ranking, [*parameters, min(limit, 2**62)]).fetchall()
         count, keys = dearest[0][1], [key for key, _ in dearest]
-        steps, parameters = f"{steps} AND {_IN_CONVERSATIONS}", [*parameters, as_list(keys)]
+        if count > limit:
+            steps, parameters = f"{steps} AND {_IN_CONVERSATIONS}", [*parameters, as_list(keys)]
     groups = _grouped(db, _KEYS[by], steps, parameters).fetchall() if by in _KEYS else named
     shown = groups[-(limit or 0) :] if by == "day" else sorted(groups, key=_dearest)[:limit]
     rows = [_totals(names.get(key, key), figures, times) for key, *figures, times in shown]

@@ -29,7 +29,7 @@ _INDEXES = (
     "CREATE INDEX IF NOT EXISTS turns_by_run_id ON turns (run_id)",
     "CREATE INDEX IF NOT EXISTS turns_by_time ON turns (time)",
 )
-"""Made after a new index's rows are in: one sort takes a third of the time of inserting at random places."""
+"""Made after a new index's rows are in: one sort takes under half the time of inserting at random places."""
 
 _NULL = float("nan")
 """SQLite stores it as NULL, and Python binds it several times faster than None."""
