@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _PREFIXED = re.compile(r"([a-z][a-z0-9_-]*)/(.+)")
 _GATEWAYS = ("openrouter", "together", "fireworks", "groq")
-_QUIET_IMPORT = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
+_OFFLINE = "LITELLM_OFFLINE_MODE"
+_QUIET_IMPORT = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", _OFFLINE: "true", "LITELLM_MODE": "PRODUCTION"}
 
 
 def local_name(model: str, before: object, origin: Origin) -> str | None:
@@ -44,6 +45,11 @@ def _import_litellm() -> None:
             os.environ.pop(name, None)
     if is_ours:
         vars(litellm)["suppress_debug_info"] = True
+    if _OFFLINE in added:
+        # It also fetches lists and tokenizers during calls. The variable cannot stay: the app's children would get it.
+        for name, module in list(sys.modules.items()):
+            if name.startswith("litellm.") and "is_offline_mode" in getattr(module, "__dict__", ()):
+                vars(module)["is_offline_mode"] = lambda: True
 
 
 def route(sending: "Sending", is_async: bool) -> None:

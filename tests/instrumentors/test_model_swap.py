@@ -292,3 +292,23 @@ def test_an_unmodified_agent_runs_on_another_provider(server, elsewhere, tmp_pat
     record = logged(tmp_path / "interaction_traces")[0]
     assert types(record) == TOOL_TURN
     assert record["metadata"]["cost_usd"] == pytest.approx(360e-6)
+
+
+def test_the_litellm_that_a_swap_imports_asks_no_other_host(server, elsewhere, tmp_path, monkeypatch):
+    program = """
+        import os, socket, openai
+        resolve = socket.getaddrinfo
+        def only_loopback(host, *more, **options):
+            if host != "127.0.0.1":
+                print("asked for", host)
+                raise OSError(host)
+            return resolve(host, *more, **options)
+        socket.getaddrinfo = only_loopback
+        openai.OpenAI().chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "Hi"}])
+        print(os.getenv("LITELLM_OFFLINE_MODE"))
+    """
+    for name in ("LITELLM_OFFLINE_MODE", "LITELLM_LOCAL_MODEL_COST_MAP"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", "*")
+    done = run(program, tmp_path, {"TURNTRACE_MODEL": CLAUDE})
+    assert (done.stdout, done.stderr, len(elsewhere.requests)) == ("None\n", "", 1)
