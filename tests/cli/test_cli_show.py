@@ -19,6 +19,9 @@ from tests.support import logs
 from tests.support.logs import call, cli, cli_json, tool, turn
 from tests.support.wire import Answer
 from turntrace.cli import terminal
+from turntrace_core import locking, names
+from turntrace_core.records import Log
+from turntrace_core.turns import Turn
 
 LOG = "interaction_traces/log.jsonl"
 TURNTRACE = [sys.executable, "-m", "turntrace"]
@@ -108,6 +111,7 @@ def test_the_log_is_named_by_argument_option_variable_or_stdin():
     assert cli("show", "other").stdout == cli("show", "--dir", "other").stdout == expected
     assert cli("show", env={"TURNTRACE_DIR": "other"}).stdout == expected
     assert cli("show", "-", input=path.read_bytes()).stdout == expected
+    assert cli("show", "-", input=path.read_bytes() + b"{\n").stderr.startswith("Skipped stdin:2:")
     assert "turntrace demo" in cli("show", code=1).stderr
     assert "no log at missing.jsonl" in cli("show", "missing.jsonl", code=1).stderr
 
@@ -191,6 +195,34 @@ def test_follow_prints_each_step_once_as_it_happens(as_json):
         finally:
             process.send_signal(signal.SIGINT)
         assert (process.stdout.read(), process.wait()) == ("", 0)
+
+
+def test_follow_takes_a_new_folder_and_leaves_out_set_up_that_a_turn_takes_over():
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen([*TURNTRACE, "show", "-f", "traces"], **options) as process:
+
+        def read_until(words):
+            line = process.stdout.readline()
+            assert line
+            return line if words in line else line + read_until(words)
+
+        try:
+            assert "Following" in process.stderr.readline()
+            turntrace.instrument(trace_dir="traces")
+            with turntrace.turn("hi"):
+                with locking.lock:
+                    set_up = Turn()
+                    set_up.metadata.name = names.MCP_SET_UP
+                    set_up.add([Log("handshake")])
+                    guest = Turn()
+                    guest.add([Log("in doubt")])
+                seen = read_until("in doubt")
+                with locking.lock:
+                    guest.close(absorbed=True)
+                seen += read_until(f"{guest.id} has become a part of another turn")
+            assert set_up.id not in seen
+        finally:
+            process.kill()
 
 
 @pytest.mark.parametrize(

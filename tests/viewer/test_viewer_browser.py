@@ -121,7 +121,7 @@ def test_a_changing_system_prompt_and_its_edit_are_rebuilt(server, page, tmp_pat
     open_turn(page, "Count")
     page.locator(".row").last.click()
     prompt = page.locator(".tab-body")
-    prompt.get_by_text("messages of history").click()
+    prompt.get_by_text("messages of history, 2 changed").click()
     said = ["It is step 5.", "line 0 Be brief.", *(each["content"] for each in history[1:])]
     expect(prompt.locator(".message")).to_contain_text(said)
     changes = open_tab(page, "Edit").locator(".message")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any
 
-from turntrace_core import process
+from turntrace_core import names, process
 from turntrace_core.guard import guarded
 from turntrace_core.records import Event, Json, McpTrace
 from turntrace_core.turns import Turn
@@ -77,7 +77,7 @@ class Connection:
         self.incoming: dict[str, Request] = {}
         self.given_up: dict[str, Request] = {}
         """The latest requests that ended with no reply. It may still come."""
-        self.set_up = Held("MCP set-up")
+        self.set_up = Held(names.MCP_SET_UP)
         self.strays = Held("MCP messages outside a request")
         """These may be any user's, so no turn gets them."""
 

@@ -1,6 +1,5 @@
 """Opens a log for a command, and says what in it could not be read or found."""
 
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 import click
 
 from turntrace.cli import terminal
+from turntrace.cli.options import looks_like_id, without_copy
 from turntrace_core.settings import DEFAULT_DIR
 from turntrace_exporters.index import Filter, Index, Run
 from turntrace_exporters.reader.sources import OWN_PREFIX
@@ -21,7 +21,7 @@ def _report(index: Index) -> bool:
     """Says whether the command has failed: a line was refused, or none could be read."""
     problems, count = index.problems(SHOWN_PROBLEMS)
     for problem in problems:
-        terminal.note(f"{'Refused' if problem.refused else 'Skipped'} {problem}")
+        terminal.note(f"{'Refused' if problem.refused else 'Skipped'} {without_copy(problem)}")
     if count > len(problems):
         terminal.note(f"... and {terminal.plural(count - len(problems), 'more line')}.")
     return bool(problems) and (any(problem.refused for problem in problems) or not index.overview().turns)
@@ -70,7 +70,9 @@ def find_run(index: Index, run_id: str) -> Run:
             f"Several turns match {run_id}: {', '.join(ids[:5])}{', ...' if ids[5:] else ''}"
         )
     if not ids or (run := index.run(ids[0])) is None:
-        raise terminal.Failure(f"There is no turn {run_id} in {index.log}.{_meant(index, run_id)}")
+        raise terminal.Failure(
+            f"There is no turn {run_id} in {without_copy(index.log)}.{_meant(index, run_id)}"
+        )
     return run
 
 
@@ -80,8 +82,7 @@ def _meant(index: Index, word: str) -> str:
         return f" That is a conversation: use --conversation {word}."
     if Path(word).suffix and click.get_current_context().command.name == "export":
         return f" To write to that file, use -o {word}."
-    is_like_an_id = re.fullmatch(r"turn_.*|[0-9a-f]+", word)
-    return "" if is_like_an_id or Path(word).exists() else " Nor is there a log of that name."
+    return "" if looks_like_id(word) or Path(word).exists() else " Nor is there a log of that name."
 
 
 def _log_below(folder: Path) -> Path | None:
@@ -95,7 +96,7 @@ def nothing_found(index: Index, only: Filter) -> str:
     everything = index.overview()
     if not everything.turns:
         below = _log_below(index.log)
-        return f"{index.log} holds no turns." + (f" Did you mean {below}?" if below else "")
+        return f"{without_copy(index.log)} holds no turns." + (f" Did you mean {below}?" if below else "")
     hints = [
         f" Its {kind} are {', '.join(names[:12])}{', ...' if names[12:] else ''}."
         for kind, names, wanted in (
@@ -104,4 +105,5 @@ def nothing_found(index: Index, only: Filter) -> str:
         )
         if wanted and names
     ]
-    return f"Nothing matches among the {terminal.plural(everything.turns, 'turn')} in {index.log}.{''.join(hints)}"
+    turns = terminal.plural(everything.turns, "turn")
+    return f"Nothing matches among the {turns} in {without_copy(index.log)}.{''.join(hints)}"

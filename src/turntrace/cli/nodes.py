@@ -63,6 +63,7 @@ def heading(turn: Summary) -> Line:
         "  ",
         [(one_line(turn.run_id), "bold")],
         [(turn.status, STATUS_STYLES[turn.status])],
+        [(one_line(turn.name) if turn.name and not turn.user_input else "", "")],
         [(terminal.moment(turn.start_time) if turn.start_time else "", "dim")],
         [(one_line(turn.conversation_id) if turn.conversation_id != turn.run_id else "", "dim")],
     )

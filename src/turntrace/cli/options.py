@@ -49,6 +49,11 @@ class _Time(click.ParamType[float]):
             )
 
 
+def without_copy(text: object) -> str:
+    """For a message: the temporary file that holds what was piped in is called `stdin`."""
+    return re.sub(rf"{re.escape(tempfile.gettempdir())}[/\\]turntrace-\w+[/\\](?=stdin)", "", str(text))
+
+
 def resolve_log(given: str | None) -> Path:
     """What comes through a pipe, or `-`, is kept in a temporary file until the command ends."""
     if given is None:
@@ -95,6 +100,10 @@ def refuse_as_more_calls(file: Path, log: Path) -> None:
         raise click.UsageError(f"In the log's folder, {file} would count as more calls. Name another folder.")
 
 
+def looks_like_id(word: str) -> bool:
+    return re.fullmatch(r"turn_.*|[0-9a-f]+", word) is not None
+
+
 def _is_log(word: str) -> bool:
     return word == "-" or "/" in word or word.lower().endswith(sources.SUFFIXES) or Path(word).exists()
 
@@ -106,8 +115,11 @@ def run_and_log(command: Command) -> Command:
     @dir_option
     @wraps(command)
     def with_both(words: tuple[str, ...], folder: str | None, only: Filter, **others: Any) -> Any:
-        logs = [word for word in (*filter(_is_log, words), folder) if word]
-        ids = [word for word in words if not _is_log(word)]
+        # A log that is followed need not exist yet. Nothing else is named then, unless it looks like a run id.
+        ids = [
+            word for word in words if not _is_log(word) and (not others.get("follow") or looks_like_id(word))
+        ]
+        logs = [word for word in (*words, folder) if word and word not in ids]
         if logs[1:] or ids[1:]:
             twice = " and ".join(logs if logs[1:] else ids)
             raise click.UsageError(f"Name at most one log and one run id, not {twice}.")

@@ -10,7 +10,7 @@ import click
 
 from turntrace.cli import logs, nodes, options, terminal, tree
 from turntrace.cli.screen import Screen
-from turntrace_core import codec
+from turntrace_core import codec, names
 from turntrace_exporters.index import Filter, Index, Mark, Run
 from turntrace_exporters.reader.output import write_json
 
@@ -109,6 +109,7 @@ class _Printer:
             self.news(run)
         for run_id in gone:
             del self._printed[run_id]
+            self._screen.print([(f"{terminal.one_line(run_id)} has become a part of another turn", "dim")])
 
     def news(self, run: Run) -> None:
         """Print what is new in a turn. JSON and one-line forms wait for its end."""
@@ -117,8 +118,10 @@ class _Printer:
             if not is_open:
                 self.turn(run)
             return
-        done = self._printed.pop(run.run_id, 0)
         steps, turn = nodes.Steps(run, self._full, self._prompts), run.summary()
+        if is_open and turn.name == names.MCP_SET_UP:
+            return
+        done = self._printed.pop(run.run_id, 0)
         if self._last != run.run_id and (done < events or not is_open):
             self._start(run)
             self._screen.print(nodes.heading(turn))

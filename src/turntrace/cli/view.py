@@ -41,7 +41,11 @@ def command(log: Path, run_id: str | None, port: int | None, opens: bool) -> Non
         raise terminal.Failure(
             f"Cannot listen on port {port or 0}: {cause}. Choose another with --port."
         ) from None
-    shown = f"Showing {log}." if log.exists() else f"There is no log at {log} yet; the page will wait for it."
+    shown = (
+        f"Showing {options.without_copy(log)}."
+        if log.exists()
+        else f"There is no log at {log} yet; the page will wait for it."
+    )
     terminal.note(f"{shown} Press Ctrl-C to stop.")
     with suppress(KeyboardInterrupt):
         click.echo(url := listener.url + fragment)

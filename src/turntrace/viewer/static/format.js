@@ -42,3 +42,6 @@ export const date = dater({ dateStyle: "medium" });
 export const moment = dater({ dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
 export const when = (seconds) =>
   date(seconds) === date(Date.now() / 1000) ? clock(seconds) : `${day(seconds)} ${clock(seconds)}`;
+
+/** Of a run that was only inferred, just an upper bound is known. */
+export const stepTime = (step) => `${step.event.inferred ? "≤ " : ""}${duration(step.duration)}`;

@@ -7,7 +7,7 @@ import { pretty } from "./json.js";
 import { kindIcon, stepBadges } from "./marks.js";
 import { exchangeList, logList } from "./mcp.js";
 import { foldedMessages, message, part, toolDefinition } from "./messages.js";
-import { repeated, wholeOriginal, wholePrompt } from "./prompts.js";
+import { changedSince, repeated, wholeOriginal, wholePrompt } from "./prompts.js";
 import { data, facts, failure, json, text } from "./text.js";
 import { argumentsOf, reply, resultMedia } from "./transcript.js";
 
@@ -36,12 +36,13 @@ function prompt(call) {
     return h("p.hint", "The prompt was not recorded: content capture was off.");
   }
   const [known, sent] = [repeated(call, messages), call.event.usage?.input_tokens];
+  const changed = changedSince(call.base, messages.slice(0, known)).length;
   return [
     caption(
       plural(messages.length, "message") + (sent == null ? "" : `, ${plural(sent, "token")}`),
       messages,
     ),
-    foldedMessages(messages.slice(0, known), "of history"),
+    foldedMessages(messages.slice(0, known), changed ? `of history, ${changed} changed` : "of history"),
     batches(messages.slice(known), message),
   ];
 }

@@ -3,7 +3,7 @@
 // `reader/prompts.py` does the same for the commands. It is done here too, since an exported file has no server,
 // and the whole prompts of a long turn would be hundreds of times the size of its record.
 
-import { listOf } from "./json.js";
+import { flat, listOf } from "./json.js";
 
 function rebuilt(call, unedited) {
   const [pieces, replaced] = [[], new Map()];
@@ -37,4 +37,13 @@ export function repeated(call, messages) {
     Math.max(call.event.messages_from ?? 0, throughLastReply),
     Math.max(messages.length - 1, 0),
   );
+}
+
+/** The messages that the base's prompt had otherwise, such as a system prompt with the time in it. */
+export function changedSince(base, messages) {
+  const before = base ? wholePrompt(base) : [];
+  const differs = (message, at) => message !== before[at] && flat(message) !== flat(before[at]);
+  const both = messages.slice(0, before.length);
+  const changed = both.filter(differs);
+  return changed.length < both.length ? changed : []; // Else the base is another history's.
 }

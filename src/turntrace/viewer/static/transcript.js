@@ -1,7 +1,7 @@
 // A turn as a chat.
 
 import { button, fold, h, sync } from "./dom.js";
-import { duration, tokens } from "./format.js";
+import { stepTime, tokens } from "./format.js";
 import { flat, listOf } from "./json.js";
 import { costOf, kindIcon, stepBadges } from "./marks.js";
 import { isMedia, media, mediaInMcp } from "./media.js";
@@ -102,7 +102,7 @@ function entry(step, turn, options) {
       "span.figures",
       tokens(usage) && h("span", { title: "Tokens in → out" }, tokens(usage)),
       costOf(cost_usd, Number(unpriced)),
-      step.duration != null && h("span", duration(step.duration)),
+      step.duration != null && h("span", stepTime(step)),
     ),
   ];
   // A tool's error usually repeats its result.

@@ -1,7 +1,7 @@
 // A turn's steps on a time axis. Bars are placed by CSS, so a growing turn redraws none of its old rows.
 
 import { button, fill, h, sync } from "./dom.js";
-import { duration, plural } from "./format.js";
+import { duration, plural, stepTime } from "./format.js";
 import { kindIcon } from "./marks.js";
 import { versionOf } from "./steps.js";
 
@@ -29,7 +29,7 @@ function bar(step, turn) {
 }
 
 function row(step, turn, onpick) {
-  const time = step.duration == null ? "" : `${step.event.inferred ? "≤ " : ""}${duration(step.duration)}`;
+  const time = step.duration == null ? "" : stepTime(step);
   const cells = [
     h(
       "span.row-name",
