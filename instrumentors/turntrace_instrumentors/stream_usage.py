@@ -77,9 +77,7 @@ class _AsyncItems(AsyncItems):
 
     async def __anext__(self) -> Any:
         ahead, self._ahead = self._ahead, None
-        item = await super().__anext__() if ahead is None else _taken(*ahead)
-        if ahead is None and self._follower.hidden:
-            item = await self._shown()
+        item = await self._shown() if ahead is None else _taken(*ahead)
         if self._follower.ending:
             self._follower.ending = False
             try:

@@ -16,7 +16,7 @@ MAX_OPEN_TURNS = 2048
 MAX_OPEN_BYTES = 256 * 2**20
 MAX_TURN_BYTES = 128 * 2**20
 IDLE_S = 600
-_SMALL_BYTES = 2048
+_SMALL_BYTES = 1024
 """An event up to this size is kept whole, even in a turn that is full."""
 
 TURN_FULL = "[cut: the turn is over its size limit]"
@@ -129,8 +129,8 @@ class Turn:
             return
         if events or mcp_traces or amends:
             self.touched_ns = max(self.touched_ns, at_ns or time_ns())
-        changed = dict(zip(amends, self._encoded([*amends.values()]), strict=True)) if amends else None
-        self._keep(self._encoded(events), self._encoded(mcp_traces) if mcp_traces else [], changed)
+        changed = {position: self._encoded(event) for position, event in amends.items()} if amends else None
+        self._keep(list(map(self._encoded, events)), list(map(self._encoded, mcp_traces)), changed)
 
     def absorb(self, guest: "Turn", skip: int = 0) -> None:
         """Take over a turn that proved to be part of this one, except its first `skip` events."""
@@ -175,15 +175,8 @@ class Turn:
         is_settled = self.fallback == "ok" and not self.running
         return self.line(events, mcp_traces, amends, absorbs, is_settled)
 
-    def _encoded(self, items: Sequence[Event | McpTrace]) -> list[Any]:
-        encoded = codec.encode_each(items)
-        if (size := sum(map(len, encoded))) > _SMALL_BYTES:
-            encoded = list(map(self._fitted, items, encoded))
-        else:
-            self._grow(size)
-        return list(map(codec.raw, encoded))
-
-    def _fitted(self, item: Event | McpTrace, encoded: bytes) -> bytes:
+    def _encoded(self, item: Event | McpTrace) -> Any:
+        encoded = codec.encode(item)
         if len(encoded) > _SMALL_BYTES:
             if type(item) is not LlmPrompt:  # Its messages have been searched one by one, which is quicker.
                 encoded = sinks.without_blobs(encoded)
@@ -191,7 +184,7 @@ class Turn:
                 emptied = {field: cut for field, cut in _WHEN_FULL.items() if getattr(item, field, None)}
                 encoded, self.last_prompt = codec.encode(structs.replace(item, **emptied)), None
         self._grow(len(encoded))
-        return encoded
+        return codec.raw(encoded)
 
     def _grow(self, size: int) -> None:
         global _open_bytes

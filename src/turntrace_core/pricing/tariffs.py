@@ -25,7 +25,6 @@ _PROBE = {
 }
 """The common counts, at a point where one more of any of them is still a valid usage."""
 
-_TOTALS = {"input_tokens", "output_tokens"}
 _LONG_WRITES = "cache_write_12h_tokens"
 _SOLD_ONLY_BY = ("openai", "anthropic", "google", "x-ai")
 _MAKER_PREFIX = re.compile(r"^(?:openai|anthropic|google|gemini|models|x-?ai)/")
@@ -70,7 +69,7 @@ class Tariff:
         count = usage.get
         if _LONG_WRITES in usage:
             return self._with_long_writes(usage)
-        if usage.keys() <= _TOTALS or (
+        if (
             usage.keys() <= _PROBE.keys()
             and count("cache_read_tokens", 0) + count("cache_write_tokens", 0) <= count("input_tokens", 0)
             and count("cache_write_1h_tokens", 0) <= count("cache_write_tokens", 0)
