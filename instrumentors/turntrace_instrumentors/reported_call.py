@@ -7,7 +7,7 @@ from typing import Any
 
 from turntrace_core import calls, process, steps, wire
 from turntrace_core.calls import Call
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt, guarded
 from turntrace_core.records import Json
 from turntrace_core.wire import Api, Origin, Reply, Request
 
@@ -119,4 +119,4 @@ class ReportedCall:
         finally:
             self.leave(entered)
         call.first_chunk_ns = self.first_chunk_ns
-        call.finish(error, guarded(read)() or Reply())
+        call.finish(error, attempt(read) or Reply())

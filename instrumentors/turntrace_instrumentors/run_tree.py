@@ -12,7 +12,7 @@ from opentelemetry.trace import TracerProvider
 
 from turntrace_core import calls, codec, failures, janitor, process, runs, settings, spans, steps
 from turntrace_core.declared import DeclaredTurn, name_conversation
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt, guarded
 from turntrace_core.inference import placing
 from turntrace_core.records import Failure
 from turntrace_core.runs import FunctionRun, ToolRun
@@ -83,11 +83,9 @@ class Step(Run):
 
     def end(self, output: Any, error: BaseException | Failure | None) -> None:
         failure = _failure(error)
-        try:
-            self.step.finish(output, failure)
-        finally:
-            if self._turn is not None:
-                self._turn.finish(failure)
+        attempt(self.step.finish, output, failure)
+        if self._turn is not None:
+            self._turn.finish(failure)
 
 
 class Tool(Run):
@@ -191,19 +189,9 @@ def end(
         if run.unwatch is not None:
             run.unwatch()
             run.unwatch = None
-        given = output if output is None or isinstance(run, Model) else _read(output)
+        given = output if output is None or isinstance(run, Model) else attempt(output)
         cause = failed(error) if isinstance(error, BaseException) else error
-        janitor.run_safely(partial(_end, run, given, cause))  # A dropped stream ends in a finaliser.
-
-
-@guarded
-def _read(output: Callable[[], Any]) -> Any:
-    return output()
-
-
-@guarded
-def _end(run: Run, output: Any, error: BaseException | Failure | None) -> None:
-    run.end(output, error)
+        janitor.run_safely(partial(attempt, run.end, given, cause))  # A dropped stream ends in a finaliser.
 
 
 process.in_forked_child(running.clear)

@@ -12,7 +12,7 @@ from turntrace import _setup
 from turntrace._endpoint_reply import Watch, reply_type, resolved
 from turntrace_core import failures, spans, turns
 from turntrace_core.declared import DeclaredTurn
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt, guarded
 from turntrace_core.signatures import name_of
 from turntrace_core.wrapping import follow, is_stream, wrap
 
@@ -91,7 +91,7 @@ class _Run:
             return follow(output, self)
         if isinstance(output, _response_types()):
             return self._passed_on(output, run_id)
-        details = guarded(self._watch.details)(content) if self._watch is not None else None
+        details = attempt(self._watch.details, content) if self._watch is not None else None
         self.finish()
         return {
             "message": output,

@@ -98,14 +98,13 @@ def data(value: Any) -> Any:
     return codec.plain(value, _kept)
 
 
+def _is_kept_as_given() -> bool:
+    return settings.current.capture_content.local and settings.current.redact is None
+
+
 def plain_data(value: Any) -> Any:
     """`data` for a field of an event, where `value` is plain already. It may come back encoded."""
-    current = settings.current
-    if (
-        current.capture_content.local
-        and current.redact is None
-        and len(encoded := codec.encode(value)) <= MAX_TEXT
-    ):
+    if _is_kept_as_given() and len(encoded := codec.encode(value)) <= MAX_TEXT:
         return codec.raw(encoded)
     return data(value)
 
@@ -161,8 +160,8 @@ def _chat_field(value: Any, key: str = "") -> Any:
 def chat_messages(given: list[Json]) -> list[Any]:
     """Chat Completions messages as they may be recorded, encoded. With content off, their structure stays."""
     plain = given if codec.is_json(given) else codec.plain(given)
-    current, encoded = settings.current, codec.encode_each(plain)
-    if not current.capture_content.local or current.redact is not None or sum(map(len, encoded)) > MAX_TEXT:
+    encoded = codec.encode_each(plain)
+    if not _is_kept_as_given() or sum(map(len, encoded)) > MAX_TEXT:
         encoded = codec.encode_each(_chat_field(plain))
     return list(map(codec.raw, encoded))
 

@@ -56,7 +56,7 @@ def guarded(function: Callable[P, T]) -> Callable[P, T | None]:
     return guard
 
 
-def attempt(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+def attempt(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T | None:
     """`guarded`, for one call. Making a wrapper would take longer than most such calls do."""
     try:
         return function(*args, **kwargs)

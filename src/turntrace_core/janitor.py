@@ -7,7 +7,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from turntrace_core import locking, process
-from turntrace_core.guard import attempt, guarded
+from turntrace_core.guard import attempt
 
 ROUND_S = 15.0
 
@@ -48,7 +48,7 @@ def catch_up() -> None:
     """Finish all work that was put off."""
     with process.lock:
         while _put_off:
-            guarded(_put_off.pop(0))()
+            attempt(_put_off.pop(0))
 
 
 def _work() -> None:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar, cast
 from opentelemetry import context
 
 from turntrace_core import janitor, snapshots, steps, turns
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,21 +38,11 @@ class Activity(Protocol):
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Activity | None]
 
 
-@guarded
-def _begun(begin: Begin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity | None:
-    return begin(args, kwargs)
-
-
-@guarded
-def _finish(activity: Activity, result: Any, error: BaseException | None) -> None:
-    activity.finish(result, error)
-
-
 class _Call:
     """One call of a wrapped function. As a context manager it surrounds each stretch of that function's code."""
 
     def __init__(self, begin: Begin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._activity = _begun(begin, args, kwargs)
+        self._activity = attempt(begin, args, kwargs)
 
     def __enter__(self) -> None:
         self._entered = self._activity and self._activity.enter()
@@ -70,7 +60,7 @@ class _Call:
         activity, self._activity = self._activity, None
         if activity is not None:
             # A generator that was dropped ends inside a finaliser.
-            janitor.run_safely(partial(_finish, activity, result, error))
+            janitor.run_safely(partial(attempt, activity.finish, result, error))
         return result
 
     def returned(self, result: Any, follows: bool) -> Any:
@@ -196,7 +186,7 @@ def follow(items: Any, activity: Activity) -> Any:
         return activity
 
     followed = (_generator if inspect.isgenerator(items) else _async_generator)(lambda: items, begin)()
-    end = partial(_finish, activity, LEFT if hasattr(activity, "see") else None, None)
+    end = partial(attempt, activity.finish, LEFT if hasattr(activity, "see") else None, None)
     unread = weakref.finalize(followed, janitor.run_safely, end)
     return followed
 

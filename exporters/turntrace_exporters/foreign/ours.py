@@ -71,7 +71,7 @@ def asked_for(span: Finished, name: str) -> bool:
     """Whether a call of ours may have asked for this tool, so that we record its result from the next request."""
     if any(operation in _CALLS_AND_TOOLS for _, operation in _starts.get(span.trace_id, ())):
         return True
-    return any(ask.name == name for ask in placing.asks_of(exchanges.all_waiting()))
+    return any(ask.name == name for ask in placing.asks_of(exchanges.waiting_for(name)))
 
 
 def note_tool_span(span: Finished, name: str, call_id: str | None) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turntrace_core import failures, names
-from turntrace_core.guard import guarded
+from turntrace_core.guard import attempt, guarded
 from turntrace_core.records import Json
 from turntrace_instrumentors.base import Adapter
 from turntrace_instrumentors.mcp import children, rpc
@@ -74,7 +74,7 @@ def serve_http(connection: Connection, request: Any) -> None:
 @asynccontextmanager
 async def _opening(describe: Any, wrapped: Any, _: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
     opened = wrapped(*args, **kwargs)
-    transport = guarded(describe)(*args, **kwargs) or _UNKNOWN
+    transport = attempt(describe, *args, **kwargs) or _UNKNOWN
     async with opened as streams:
         _open[id(streams[1])] = transport
         try:

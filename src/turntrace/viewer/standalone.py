@@ -80,7 +80,7 @@ def write(records: Iterable[Json], out: IO[bytes], folder: Path) -> None:
     # The records get an index of their own, so that the file's lists and sums are those that the server gives.
     with tempfile.TemporaryDirectory(prefix="turntrace-") as scratch, Index(Path(scratch)) as index:
         with Path(scratch, "export.jsonl").open("wb") as copy:
-            copy.writelines(codec.encode(record) + b"\n" for record in records)
+            copy.writelines(map(codec.line, records))
         head, end, tail = _page().rpartition("</body>")
         out.write(head.encode())
         _write_data(index, out, folder)
